@@ -1,0 +1,1 @@
+"""Files, folders and benchmarks as Arrow tables of labelled sentence pairs."""

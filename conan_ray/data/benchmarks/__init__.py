@@ -1,0 +1,1 @@
+"""The published benchmarks: their files, their formats and their downloads."""

@@ -1,0 +1,150 @@
+"""CSV and TSV, on the standard library's strict parser.
+
+Arrow's parser is faster, but it takes a bare quote for the start of a quoted field without a word, and it
+cannot name a row's line.
+"""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from conan_ray.data.formats.rows import (
+    HEADER_SEARCH_ROWS,
+    MAX_FIELD_LENGTH,
+    HeaderTest,
+    Rows,
+    collect_rows,
+    column_names,
+    no_header_error,
+)
+from conan_ray.data.formats.text import find_encoding, read_lines
+from conan_ray.errors import UserError
+
+SEPARATORS = "\t;,|"
+_BAD_QUOTE = "a quote opens a field but does not end it. Put the text in quotes, and double its own quotes."
+_TOO_LONG = f"a field has more than the limit of {MAX_FIELD_LENGTH:,} characters"
+
+
+@dataclass(frozen=True)
+class _Shape:
+    header: Sequence[str]
+    header_line: int  # 0: the file has no header
+    separator: str = "\t"
+    quoted: bool = False
+    spaced: bool = False  # a space follows each separator
+
+
+class _BadRowError(UserError):
+    def __init__(self, path: Path, line: int, cause: str) -> None:
+        super().__init__(f"{path}, line {line}: {cause}")
+        self.line = line
+
+
+def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare: bool = False) -> list[Rows]:
+    """Quotes enclose fields where the whole file bears that out; otherwise they are part of the text."""
+    encoding = find_encoding(path, notes)
+    shape, header_has_quotes = _find_header(path, encoding, is_header)
+    if shape.header_line > 1:
+        notes.append(f"{path.name}: the header is on line {shape.header_line}; what is above it is not read.")
+    if bare:
+        return _read(path, encoding, replace(shape, quoted=False))
+    try:
+        return _read(path, encoding, shape)
+    except _BadRowError as error:
+        if header_has_quotes:
+            raise
+        quoted_error = error.with_traceback(None)  # the traceback holds the rows read so far
+    try:
+        chunks = _read(path, encoding, replace(shape, quoted=False))
+    except _BadRowError as bare_error:
+        # The reading that got further is likelier the file's own.
+        raise max(quoted_error, bare_error, key=lambda error: error.line) from None
+    notes.append(
+        f"{path.name}: quotes are read as part of the text, as line {quoted_error.line} has a bare one."
+    )
+    return chunks
+
+
+def read_bare_tsv(path: Path, names: Sequence[str], notes: list[str]) -> list[Rows]:
+    """A file with no header and no quoting, as most benchmarks are published."""
+    return _read(path, find_encoding(path, notes), _Shape(names, header_line=0))
+
+
+def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> tuple[_Shape, bool]:
+    # The dialect is sniffed on the header alone: the commas and quotes of sentences would mislead.
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    seen = []
+    for number, line in enumerate(itertools.islice(read_lines(path, encoding), HEADER_SEARCH_ROWS), 1):
+        try:
+            dialect = sniffer.sniff(line[:2000], SEPARATORS)
+            separator, spaced = dialect.delimiter, dialect.skipinitialspace
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced))
+        except csv.Error:
+            seen.append((number, [line.strip()]))
+            continue
+        if is_header(cells):
+            return _Shape(cells, number, separator, quoted=True, spaced=spaced), '"' in line
+        seen.append((number, cells))
+    raise no_header_error(f"{path}, line", seen)
+
+
+def _read(path: Path, encoding: str, shape: _Shape) -> list[Rows]:
+    def to_table(rows: Sequence[list[str]]) -> pa.Table:
+        columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+        return pa.table(columns, column_names(shape.header))
+
+    return collect_rows(_parse(path, encoding, shape), f"{path}, line", to_table)
+
+
+def _parse(path: Path, encoding: str, shape: _Shape) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, as wide as the header, with the line on which it starts."""
+    csv.field_size_limit(MAX_FIELD_LENGTH)
+    reader = csv.reader(
+        itertools.islice(read_lines(path, encoding), shape.header_line, None),
+        delimiter=shape.separator,
+        quoting=csv.QUOTE_MINIMAL if shape.quoted else csv.QUOTE_NONE,
+        skipinitialspace=shape.spaced,
+        strict=True,
+    )
+    width, end = len(shape.header), shape.header_line
+    try:
+        for row in reader:
+            line, end = end + 1, shape.header_line + reader.line_num
+            if end > line and _has_swallowed_rows(row, shape):
+                raise _BadRowError(path, line, _BAD_QUOTE)
+            if row == shape.header or not any(map(str.strip, row)):  # joined files repeat the header
+                continue
+            yield line, row if len(row) == width else _fit(row, shape, path, line)
+    except csv.Error as error:
+        raise _BadRowError(path, end + 1, _TOO_LONG if "field limit" in str(error) else _BAD_QUOTE) from None
+
+
+def _has_swallowed_rows(row: list[str], shape: _Shape) -> bool:
+    """Two bare quotes on different lines parse as one field: then each of its lines is a row by itself."""
+    separator = re.compile("\t" if shape.separator == "\t" else f"[{shape.separator}](?! )")  # not prose
+    lines = filter(str.strip, shape.separator.join(field.strip(" ") for field in row).split("\n"))
+    counts = [len(separator.findall(line)) for line in lines]
+    return len(counts) > 1 and min(counts) >= _named_width(shape.header) - 1
+
+
+def _named_width(cells: Sequence[str]) -> int:
+    return max(position for position, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _fit(row: list[str], shape: _Shape, path: Path, line: int) -> list[str]:
+    """Empty fields at the end of a row or of the header don't count."""
+    width = len(shape.header)
+    if len(row) < _named_width(shape.header) or _named_width(row) > width:
+        raise _BadRowError(
+            path,
+            line,
+            f"{len(row)} fields, where {width} are expected. Is one missing, or does a text hold "
+            f"{shape.separator!r} or a line break without quotes around it?",
+        )
+    return (row + [""] * width)[:width]

@@ -46,13 +46,15 @@ class LabelReader:
         """1, 0, or null for no label."""
         values, counts = pc.value_counts(texts).flatten()
         class_names = _class_names(rows.table.schema, column)
-        plain = [_plain(class_names.get(value, value)) for value in values.to_pylist()]
+        names = [class_names.get(value, value) for value in values.to_pylist()]
+        plain = list(map(_plain, names))
         for index, value in enumerate(plain):
             if not (self.positive or value in NO_LABEL or value in USUAL_LABELS):
+                place = rows.place(pc.index(texts, values[index]).as_py())
                 raise UserError(
-                    f"{rows.place(pc.index(texts, values[index]).as_py())}: the label {value[:40]!r} is "
+                    f"{place}: the label {names[index][:40]!r} is "
                     f"neither clearly positive nor negative (column {column!r} holds "
-                    f"{', '.join(sorted(one[:20] for one in plain)[:10])}). Correct it, or list the "
+                    f"{', '.join(sorted(one[:20] for one in names if one)[:10])}). Correct it, or list the "
                     "positive values in the setting columns.positive."
                 )
             self.counts[value] += counts[index].as_py()

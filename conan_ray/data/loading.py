@@ -12,7 +12,7 @@ from conan_ray.config.settings import Columns
 from conan_ray.data.benchmarks.catalog import BENCHMARKS
 from conan_ray.data.benchmarks.files import read_benchmark
 from conan_ray.data.columns import find_sentences, has_sentences
-from conan_ray.data.formats.rows import Rows
+from conan_ray.data.formats.rows import Rows, to_text_array
 from conan_ray.data.negatives import add_negatives
 from conan_ray.data.pairs import SIDES, SPLITS, PairData, count_positives
 from conan_ray.data.reading import PairReader, file_of, read_sentences
@@ -63,7 +63,7 @@ def load_pairs(
 
     return PairData(
         name=source if benchmark or source == "sample" else source_name(source),
-        splits={split: _number(splits[split]) for split in (*SPLITS, "test_dir", "all") if split in splits},
+        splits={split: _number(splits[split]) for split in (*SPLITS, "test_dir", "all") if splits.get(split)},
         task=benchmark.task if benchmark else reader.task,
         metric=benchmark.metric if benchmark else "average_precision",
         notes=tuple(dict.fromkeys(notes)),
@@ -154,5 +154,4 @@ def _stack(tables: list[pa.Table]) -> pa.Table:
 
 
 def _with_text_column(table: pa.Table, name: str) -> pa.Table:
-    texts = [None if value is None else str(value) for value in table[name].to_pylist()]
-    return table.set_column(table.column_names.index(name), name, pa.array(texts, pa.string()))
+    return table.set_column(table.column_names.index(name), name, to_text_array(table[name].to_pylist()))

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from conan_ray.data.formats.rows import CHUNK_ROWS
 from conan_ray.data.keys import pair_keys, text_keys, unordered
 from conan_ray.data.pairs import count_positives
 
@@ -58,6 +59,9 @@ def _insert(pairs: pa.Table, premise_rows: np.ndarray, hypothesis_rows: np.ndarr
     columns = {}
     for name in pairs.column_names:
         lenders = hypothesis_rows if name.startswith("hypothesis") else premise_rows
-        columns[name] = pairs[name].take(np.concatenate([given, lenders])[order])
+        # In pieces, because one array holds at most 2 GB of text.
+        pieces = np.split(np.concatenate([given, lenders])[order], range(CHUNK_ROWS, len(order), CHUNK_ROWS))
+        column = pairs[name].combine_chunks()
+        columns[name] = pa.chunked_array([column.take(piece) for piece in pieces])
     columns["label"] = np.where(order < len(pairs), columns["label"].to_numpy(), np.int8(0))
     return pa.table(columns)

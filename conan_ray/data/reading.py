@@ -93,8 +93,9 @@ class PairReader:
 
         complete = pc.and_(pc.not_equal(pairs["premise"], ""), pc.not_equal(pairs["hypothesis"], ""))
         labels = self._read_labels(rows, complete)
-        self._count(f"of {split} with an empty sentence", pc.invert(complete), rows)
-        self._count(f"of {split} with no label", pc.and_(complete, pc.is_null(labels)), rows)
+        of_split = "" if split == "all" else f"of {split} "
+        self._count(f"{of_split}with an empty sentence", pc.invert(complete), rows)
+        self._count(f"{of_split}with no label", pc.and_(complete, pc.is_null(labels)), rows)
         return pairs.add_column(2, "label", labels).filter(pc.and_(complete, pc.is_valid(labels)))
 
     def _read_labels(self, rows: Rows, complete: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -117,8 +118,8 @@ class PairReader:
     def _count(self, why: str, left_out: pa.ChunkedArray, rows: Rows) -> None:
         indices = np.flatnonzero(left_out.to_numpy())
         if len(indices):
-            self.left_out[why.replace("of all ", "")] += len(indices)
-            self.first_left_out.setdefault(why.replace("of all ", ""), rows.place(indices[0]))
+            self.left_out[why] += len(indices)
+            self.first_left_out.setdefault(why, rows.place(indices[0]))
 
 
 def _without_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow as pa
 
 from conan_ray.data.formats.files import is_table, read_file, reporting_damage, uncompressed_name
-from conan_ray.data.formats.rows import HeaderTest, Rows, cut_table
+from conan_ray.data.formats.rows import CHUNK_ROWS, HeaderTest, Rows, number_batches
 from conan_ray.data.pairs import SPLITS
 from conan_ray.errors import UserError
 
@@ -150,6 +150,6 @@ def _read_hugging_face(source: str, notes: list[str]) -> dict[str, list[Rows]]:
     if unread := [name for name in loaded if name not in chosen.values()]:
         notes.append(f"Splits of {source} that are not read: {', '.join(unread)}.")
     return {
-        split: cut_table(loaded[name].with_format("arrow")[:], f"{source}, {name}, row")
+        split: number_batches(loaded[name].data.table.to_batches(CHUNK_ROWS), f"{source}, {name}, row")
         for split, name in chosen.items()
     }

@@ -21,6 +21,7 @@ from conan_ray.data.formats.rows import (
     collect_rows,
     column_names,
     no_header_error,
+    to_array,
 )
 from conan_ray.data.formats.text import find_encoding, read_lines
 from conan_ray.errors import UserError
@@ -37,6 +38,7 @@ class _Shape:
     separator: str = "\t"
     quoted: bool = False
     spaced: bool = False  # a space follows each separator
+    header_quoted: bool = False  # then a program wrote the file, and no quote is bare
 
 
 class _BadRowError(UserError):
@@ -48,7 +50,7 @@ class _BadRowError(UserError):
 def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare: bool = False) -> list[Rows]:
     """Quotes enclose fields where the whole file bears that out; otherwise they are part of the text."""
     encoding = find_encoding(path, notes)
-    shape, header_has_quotes = _find_header(path, encoding, is_header)
+    shape = _find_header(path, encoding, is_header)
     if shape.header_line > 1:
         notes.append(f"{path.name}: the header is on line {shape.header_line}; what is above it is not read.")
     if bare:
@@ -56,7 +58,7 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare:
     try:
         return _read(path, encoding, shape)
     except _BadRowError as error:
-        if header_has_quotes:
+        if shape.header_quoted:
             raise
         quoted_error = error.with_traceback(None)  # the traceback holds the rows read so far
     try:
@@ -75,7 +77,7 @@ def read_bare_tsv(path: Path, names: Sequence[str], notes: list[str]) -> list[Ro
     return _read(path, find_encoding(path, notes), _Shape(names, header_line=0))
 
 
-def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> tuple[_Shape, bool]:
+def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> _Shape:
     # The dialect is sniffed on the header alone: the commas and quotes of sentences would mislead.
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
@@ -89,14 +91,14 @@ def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> tuple[_Sha
             seen.append((number, [line.strip()]))
             continue
         if is_header(cells):
-            return _Shape(cells, number, separator, quoted=True, spaced=spaced), '"' in line
+            return _Shape(cells, number, separator, quoted=True, spaced=spaced, header_quoted='"' in line)
         seen.append((number, cells))
     raise no_header_error(f"{path}, line", seen)
 
 
 def _read(path: Path, encoding: str, shape: _Shape) -> list[Rows]:
     def to_table(rows: Sequence[list[str]]) -> pa.Table:
-        columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+        columns = [to_array(column) for column in zip(*rows, strict=True)]
         return pa.table(columns, column_names(shape.header))
 
     return collect_rows(_parse(path, encoding, shape), f"{path}, line", to_table)
@@ -116,8 +118,8 @@ def _parse(path: Path, encoding: str, shape: _Shape) -> Iterator[tuple[int, list
     try:
         for row in reader:
             line, end = end + 1, shape.header_line + reader.line_num
-            if end > line and _has_swallowed_rows(row, shape):
-                raise _BadRowError(path, line, _BAD_QUOTE)
+            if end > line:
+                _check_line_breaks(row, shape, path, line)
             if row == shape.header or not any(map(str.strip, row)):  # joined files repeat the header
                 continue
             yield line, row if len(row) == width else _fit(row, shape, path, line)
@@ -125,12 +127,24 @@ def _parse(path: Path, encoding: str, shape: _Shape) -> Iterator[tuple[int, list
         raise _BadRowError(path, end + 1, _TOO_LONG if "field limit" in str(error) else _BAD_QUOTE) from None
 
 
-def _has_swallowed_rows(row: list[str], shape: _Shape) -> bool:
-    """Two bare quotes on different lines parse as one field: then each of its lines is a row by itself."""
-    separator = re.compile("\t" if shape.separator == "\t" else f"[{shape.separator}](?! )")  # not prose
-    lines = filter(str.strip, shape.separator.join(field.strip(" ") for field in row).split("\n"))
-    counts = [len(separator.findall(line)) for line in lines]
-    return len(counts) > 1 and min(counts) >= _named_width(shape.header) - 1
+def _check_line_breaks(row: list[str], shape: _Shape, path: Path, line: int) -> None:
+    """Bare quotes on two lines parse as one field that swallows rows. Then each line looks like a row."""
+    lines = list(filter(str.strip, shape.separator.join(row).split("\n")))
+    separators = _named_width(shape.header) - 1
+    if shape.header_quoted or len(lines) < 2 or any(one.count(shape.separator) < separators for one in lines):
+        return
+    if shape.separator == "\t":  # no sentence holds that many tabs
+        raise _BadRowError(path, line, _BAD_QUOTE)
+    if shape.spaced or all(_has_tight_separators(one, shape.separator, separators) for one in lines):
+        raise UserError(
+            f"{path}, line {line}: this is either one row with line breaks in a quoted text, or {len(lines)} "
+            "rows with bare quotes. Save the file with all fields in quotes, or in another format."
+        )
+
+
+def _has_tight_separators(line: str, separator: str, count: int) -> bool:
+    """A comma of prose has a space after it, or is the only one and ends the line."""
+    return len(re.findall(f"[{separator}](?! )", line)) >= count and separator in line[:-1]
 
 
 def _named_width(cells: Sequence[str]) -> int:
@@ -144,7 +158,7 @@ def _fit(row: list[str], shape: _Shape, path: Path, line: int) -> list[str]:
         raise _BadRowError(
             path,
             line,
-            f"{len(row)} fields, where {width} are expected. Is one missing, or does a text hold "
+            f"expected {width} fields, found {len(row)}. Is one missing, or does a text hold "
             f"{shape.separator!r} or a line break without quotes around it?",
         )
     return (row + [""] * width)[:width]

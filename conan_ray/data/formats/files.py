@@ -21,7 +21,7 @@ from conan_ray.errors import UserError
 def _read_parquet(path: Path, is_header: HeaderTest, notes: list[str]) -> list[Rows]:
     with open_bytes(path) as stream:
         batches = pq.ParquetFile(stream, pre_buffer=False).iter_batches(CHUNK_ROWS)
-        return list(number_batches(batches, f"{path}, row"))
+        return number_batches(batches, f"{path}, row")
 
 
 READERS = {

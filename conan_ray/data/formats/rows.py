@@ -37,15 +37,12 @@ def join_rows(chunks: list[Rows]) -> Rows:
     return Rows(pa.concat_tables(rows.table for rows in chunks), chunks[0].origin, numbers)
 
 
-def cut_table(table: pa.Table, origin: str) -> list[Rows]:
-    return list(number_batches(table.to_batches(CHUNK_ROWS), origin))
-
-
-def number_batches(batches: Iterable[pa.RecordBatch], origin: str) -> Iterator[Rows]:
-    first = 1
+def number_batches(batches: Iterable[pa.RecordBatch], origin: str) -> list[Rows]:
+    chunks, first = [], 1
     for batch in filter(len, batches):
-        yield Rows(pa.Table.from_batches([batch]), origin, np.arange(first, first + len(batch)))
+        chunks.append(Rows(pa.Table.from_batches([batch]), origin, np.arange(first, first + len(batch))))
         first += len(batch)
+    return chunks
 
 
 def collect_rows(
@@ -72,9 +69,17 @@ def column_names(header: Sequence[str]) -> list[str]:
 def to_array(values: Sequence[Any]) -> pa.Array:
     """Values of one type keep it; a mixed column becomes text."""
     try:
-        return pa.array(values)
+        # The copy sheds the room that the array grew into, which would double a large file's memory.
+        return pa.concat_arrays([pa.array(values)])
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return to_text_array(values)
+
+
+def to_text_array(values: Sequence[Any]) -> pa.Array:
+    """NaN, which pandas writes for an empty cell, is the one value unequal to itself."""
+    return pa.array(
+        [None if value is None or value != value else str(value) for value in values], pa.string()
+    )
 
 
 def no_header_error(origin: str, first_rows: Iterable[tuple[int, Sequence[str]]]) -> UserError:

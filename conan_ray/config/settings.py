@@ -11,6 +11,7 @@ Metric = Literal["auc", "average_precision", "roc_auc", "f1", "accuracy"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 MAX_PATTERNS = 1000
+DEFAULT_TRIALS = 20
 
 
 class Section:
@@ -46,13 +47,15 @@ class Pattern(Section):
     n: int = 5
     k: int = 2
     layout: Literal["separate"] = "separate"
-    templates: tuple[str, ...] = ()
-    antipatterns: tuple[str, ...] = ()
-    file: str | None = None
+    templates: tuple[str, ...] | None = None  # None: the built-in ones
+    antipatterns: tuple[str, ...] | None = None  # None: built-in ones, but only beside built-in templates
+    file: str | None = None  # ranked templates, of which the top n are used
 
     def __post_init__(self) -> None:
         require_between("pattern.n", self.n, 1, MAX_PATTERNS)
         require_between("pattern.k", self.k, 1)
+        if self.templates == ():
+            raise UserError("pattern.templates is empty: list at least one, or leave the setting out")
 
     @property
     def continuous(self) -> bool:

@@ -1,0 +1,3 @@
+from conan_ray.cli import main
+
+main()

@@ -1,0 +1,204 @@
+"""The command line. Each command parses, calls one workflow and prints; imports wait until they are needed."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from conan_ray.cluster.environment import turn_telemetry_off
+from conan_ray.errors import UserError
+
+if TYPE_CHECKING:
+    from conan_ray.config.settings import Config
+
+app = typer.Typer(
+    help="Find the best entailment or paraphrase classifier for your labelled sentence pairs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_DATA_HELP = "sample, a benchmark's name, a file, a folder of train, dev and test files, or hf:ID[:CONFIG]."
+
+SettingsFile = Annotated[
+    Path | None, Argument(metavar="[FILE.yaml]", help="Settings; by default the packaged ones.")
+]
+Data = Annotated[str | None, Option(help=_DATA_HELP)]
+DataDir = Annotated[Path | None, Option(help="The folder that holds one folder per benchmark.")]
+Task = Annotated[str | None, Option(help="entailment or paraphrase, where the data does not tell.")]
+BaseModel = Annotated[str | None, Option(help="The pretrained encoder: a Hugging Face id or a folder.")]
+Workers = Annotated[int | None, Option(help="DDP workers of one training run.")]
+Name = Annotated[str | None, Option(help="The run's name. Repeat one to go on with that run.")]
+Storage = Annotated[str | None, Option(help="Where results go; by default CONAN_STORAGE or ~/conan_results.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check and fetch everything, and train nothing.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting by its dotted name; repeatable.")
+]
+SavedModel = Annotated[str, Argument(help="A saved model's folder, or its runs:/ URI in MLflow.")]
+
+
+@app.command()
+def tune(
+    settings: SettingsFile = None,
+    data: Data = None,
+    data_dir: DataDir = None,
+    task: Task = None,
+    model: BaseModel = None,
+    trials: Annotated[int | None, Option(help="How many configurations to try.")] = None,
+    time_budget: Annotated[
+        str | None, Option(help="End the search after this long, such as 45m or 2h.")
+    ] = None,
+    workers: Workers = None,
+    name: Name = None,
+    storage: Storage = None,
+    dry_run: DryRun = False,
+    assignments: Assignments = None,
+) -> None:
+    """Search for the best model."""
+    options = {"search.trials": trials, "search.time_budget": time_budget, "resources.workers": workers}
+    fixed = _fixed(assignments, data=data, task=task, model=model, **options)
+    from conan_ray.workflows.training import tune_or_train
+
+    tune_or_train(
+        settings, fixed, searching=True, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run
+    )
+
+
+@app.command()
+def train(
+    settings: SettingsFile = None,
+    data: Data = None,
+    data_dir: DataDir = None,
+    task: Task = None,
+    model: BaseModel = None,
+    workers: Workers = None,
+    name: Name = None,
+    storage: Storage = None,
+    dry_run: DryRun = False,
+    assignments: Assignments = None,
+) -> None:
+    """Train one configuration, once per seed."""
+    fixed = _fixed(assignments, data=data, task=task, model=model, **{"resources.workers": workers})
+    from conan_ray.workflows.training import tune_or_train
+
+    tune_or_train(
+        settings, fixed, searching=False, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run
+    )
+
+
+@app.command()
+def evaluate(
+    model: SavedModel,
+    data: Annotated[str, Option(help=_DATA_HELP)],
+    data_dir: DataDir = None,
+    split: Annotated[str | None, Option(help="By default test, or all of a single file.")] = None,
+    threshold: Annotated[
+        str, Option(help="saved, dev (tuned on this data's dev split) or a number.")
+    ] = "saved",
+    scores: Annotated[Path | None, Option(help="Also write each pair's score to this file.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    storage: Storage = None,
+    assignments: Assignments = None,
+) -> None:
+    """Measure a saved model on labelled pairs."""
+    config = _data_config(assignments, data)
+    from conan_ray.workflows import scoring
+
+    metrics = scoring.evaluate(
+        model,
+        config,
+        data_dir=data_dir,
+        split=split,
+        threshold=threshold,
+        scores_file=scores,
+        storage=storage,
+    )
+    if as_json:
+        print(json.dumps(metrics))
+    else:
+        for name, value in metrics.items():
+            print(
+                f"{name:22}",
+                f"{value:.4f}" if isinstance(value, float) else "undefined" if value is None else value,
+            )
+
+
+@app.command()
+def predict(
+    model: SavedModel,
+    file: Annotated[str, Argument(help="The pairs to score.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .csv, .tsv, .jsonl or .parquet file.")],
+    storage: Storage = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a file's rows again, with a score and a prediction."""
+    config = _data_config(assignments, file)
+    from conan_ray.workflows import scoring
+
+    print(scoring.predict(model, file, output, config, storage))
+
+
+@app.command()
+def convert(
+    data: Annotated[str, Argument(help=_DATA_HELP)],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for one Parquet file per split.")],
+    data_dir: DataDir = None,
+    nli: Annotated[bool, Option("--nli", help="Also write the PI2NLI rows, as train_nli.parquet.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Write the pairs as they were read."""
+    config = _data_config(assignments, data)
+    from conan_ray.workflows import convert
+
+    print(*convert.convert(config, output, data_dir, nli), sep="\n")
+
+
+@app.command()
+def ui(storage: Storage = None, port: Annotated[int, Option(help="The port on 127.0.0.1.")] = 5000) -> None:
+    """Compare trials in the MLflow UI."""
+    from conan_ray.workflows.servers import serve_ui
+
+    serve_ui(storage, port)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def start(context: typer.Context) -> None:
+    """Run `ray start --head` on loopback, with no telemetry.
+
+    Further options go to `ray start`. Stop it with `ray stop`.
+    """
+    from conan_ray.workflows.servers import start_ray
+
+    start_ray(context.args)
+
+
+def _fixed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    from conan_ray.config.loading import parse_assignments
+
+    return parse_assignments(assignments or ()) | {name: v for name, v in options.items() if v is not None}
+
+
+def _data_config(assignments: list[str] | None, data: str) -> "Config":
+    from conan_ray.config.loading import build_config
+
+    fixed = _fixed(assignments, data=data)
+    config = build_config(fixed)
+    if idle := [name for name in fixed if not name.startswith(("columns.", "data", "negatives"))]:
+        raise UserError(
+            f"{idle[0]} has no effect here: this command reads columns.*, negatives and data_seed"
+        )
+    return config
+
+
+def main(arguments: list[str] | None = None) -> None:
+    turn_telemetry_off()
+    try:
+        app(arguments, prog_name="conan-ray")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

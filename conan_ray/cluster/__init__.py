@@ -1,0 +1,1 @@
+"""Running on Ray: the session, resources, data streams and launchers."""

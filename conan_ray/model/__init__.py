@@ -1,0 +1,1 @@
+"""The classifier: tokens, patterns, the encoder and its scores."""

@@ -1,0 +1,41 @@
+"""Which precision a device computes in."""
+
+import torch
+from torch import nn
+
+from conan_ray.config.settings import Precision
+from conan_ray.errors import UserError
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def resolve_precision(precision: Precision, device: torch.device) -> Precision:
+    if precision == "fp16" and device.type != "cuda":
+        raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
+    if precision != "auto":
+        return precision
+    return "bf16" if has_native_bf16(device) else "fp32"
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is far slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
+
+
+def keep_in_fp32(head: nn.Module) -> None:
+    """In bf16 a logit has three digits, so scores would tie."""
+    for layer in head.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__class__ = _Float32Linear
+
+
+class _Float32Linear(nn.Linear):
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(states.device.type, enabled=False):
+            return super().forward(states.float())

@@ -1,0 +1,154 @@
+"""A pretrained checkpoint: found once, pinned to its revision, and made into an untrained classifier."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
+from transformers.utils import cached_file
+
+from conan_ray.config.settings import Config
+from conan_ray.errors import UserError
+from conan_ray.model.classes import NEW_CLASSES, class_names
+from conan_ray.model.classifier import ModelSpec, PairClassifier, load_model, quiet_transformers
+from conan_ray.model.network import head_modules
+from conan_ray.model.packed import first_position
+from conan_ray.model.patterns import pattern_token_count
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    folder: Path
+    revision: str  # the hub's commit, or a digest of a local folder's files
+    is_nli: bool
+    max_length: int
+    parameters: int
+
+    def tokenizer(self) -> Any:
+        return _load_tokenizer(*self._source())
+
+    def fetch_weights(self) -> None:
+        """Download and open the weights once, before any worker needs them."""
+        on_hub = not Path(self.name).expanduser().is_dir()
+        source, revision = (self.name, self.revision) if on_hub else (str(self.folder), None)
+        with _explained(self.name):
+            model, report = load_model(source, revision=revision, output_loading_info=True)
+        prefix = f"{model.base_model_prefix}."
+        missing = [key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key]
+        if missing:
+            raise UserError(
+                f"the model {self.name} lacks {len(missing)} encoder weights, such as {min(missing)}"
+            )
+
+    def new_classifier(self, config: Config, seed: int, plain: bool = False) -> PairClassifier:
+        """The classifier before training. Its new weights depend on the seed alone."""
+        assert config.task is not None
+        source, revision = self._source()
+        architecture = AutoConfig.from_pretrained(source, revision=revision)
+        had_head = _has_classification_head(architecture)
+        if config.head == "new":
+            architecture.id2label = dict(enumerate(NEW_CLASSES[config.task]))
+            architecture.label2id = {name: index for index, name in architecture.id2label.items()}
+        _set_dropout(architecture, config.train.dropout)
+        torch.manual_seed(seed)
+        model = load_model(source, revision=revision, config=architecture, ignore_mismatched_sizes=True)
+        deviation = getattr(architecture, "initializer_range", None) or getattr(
+            architecture, "init_std", 0.02
+        )
+        if config.head == "new" and had_head:
+            for layer in nn.ModuleList(head_modules(model)).modules():
+                if isinstance(layer, nn.Linear):
+                    nn.init.normal_(layer.weight, std=deviation)
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
+        first_pattern_token = len(model.get_input_embeddings().weight)
+        if added := pattern_token_count(config.pattern):
+            # The default, mean resizing, would make all new rows one vector and so all patterns one.
+            model.resize_token_embeddings(first_pattern_token + added, mean_resizing=False)
+            nn.init.normal_(model.get_input_embeddings().weight[first_pattern_token:], std=deviation)
+        spec = ModelSpec(
+            task=config.task,
+            pattern=config.pattern,
+            max_length=min(config.max_length, self.max_length),
+            first_pattern_token=first_pattern_token,
+            base_model=self.name,
+            base_revision=self.revision,
+        )
+        return PairClassifier(model, self.tokenizer(), spec, plain)
+
+    def _source(self) -> tuple[str, str | None]:
+        """Another node's cache may lack the folder; it then downloads the same revision."""
+        return (str(self.folder), None) if self.folder.is_dir() else (self.name, self.revision)
+
+
+def find_pretrained(name: str) -> Pretrained:
+    """Check a model's name or folder, fetching only its small files."""
+    local = Path(name).expanduser()
+    if not local.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise UserError(f"there is no model folder {local.absolute()}")
+    source = str(local.resolve()) if local.is_dir() else name
+    with _explained(name), quiet_transformers():
+        folder = Path(cached_file(source, "config.json") or source).parent
+        architecture = AutoConfig.from_pretrained(source)
+        tokenizer = AutoTokenizer.from_pretrained(source)
+        with torch.device("meta"):
+            skeleton = AutoModelForSequenceClassification.from_config(architecture)
+    # Without its files transformers silently builds a tokenizer of special tokens alone.
+    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise UserError(f"the model {name} has no usable tokenizer: it needs a tokenizer.json")
+    if tokenizer.pad_token_id is None:
+        raise UserError(
+            f"the model {name} has no padding token; use an encoder such as FacebookAI/roberta-base"
+        )
+    positions = max(getattr(architecture, "max_position_embeddings", 0) - first_position(architecture), 0)
+    return Pretrained(
+        name=name,
+        folder=folder,
+        revision=_digest(folder) if local.is_dir() else folder.name,
+        is_nli=_has_classification_head(architecture) and "entailment" in class_names(architecture.id2label),
+        max_length=min(tokenizer.model_max_length, positions or tokenizer.model_max_length),
+        parameters=skeleton.num_parameters(),
+    )
+
+
+@lru_cache(maxsize=4)
+def _load_tokenizer(source: str, revision: str | None) -> Any:
+    with quiet_transformers():
+        return AutoTokenizer.from_pretrained(source, revision=revision)
+
+
+def _has_classification_head(architecture: PreTrainedConfig) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in architecture.architectures or ())
+
+
+def _set_dropout(architecture: PreTrainedConfig, p: float) -> None:
+    for name, value in architecture.to_dict().items():
+        if "dropout" in name and isinstance(value, int | float) and not isinstance(value, bool):
+            setattr(architecture, name, float(p))
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".json", ".safetensors", ".bin"):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub, transformers and safetensors share no base class
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"cannot load the model {name!r}, which must be an encoder's Hugging Face id or folder: {reason}"
+        ) from error

@@ -1,0 +1,1 @@
+"""The search: Optuna proposes, prunes and records; Ray Tune runs the trials."""

@@ -1,0 +1,1 @@
+"""MLflow. No other package imports it."""

@@ -1,0 +1,61 @@
+"""What the loop tells its caller, what the caller may answer, and the record of it. Needs no torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal, Protocol
+
+
+class Verdict(Enum):
+    CONTINUE = "continue"
+    FINISH = "finish"  # stop, and keep the best weights so far
+    PRUNE = "prune"  # stop, and keep nothing
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One look at the dev split."""
+
+    epoch: float
+    step: int
+    loss: float | None  # the mean since the last evaluation
+    threshold: float
+    metrics: dict[str, float | None]
+    objective: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    best: Evaluation  # of a kept trial, scored again in fp32
+    pruned: bool
+    precision: str
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """All that is known of one trial. The summary and MLflow are derived from these."""
+
+    number: int
+    status: Literal["running", "completed", "pruned", "failed"]
+    params: dict[str, Any]  # the searched settings that apply
+    seed: int
+    curve: tuple[Evaluation, ...] = ()
+    best: Evaluation | None = None
+    precision: str | None = None
+    seconds: float | None = None
+    reason: str | None = None  # the error, or that the time budget ended it
+
+
+def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """The completed trials, best first."""
+    completed = [(-r.best.objective, r.number, r) for r in records if r.status == "completed" and r.best]
+    return [record for *_, record in sorted(completed)]
+
+
+class Observer(Protocol):
+    """Called on rank 0 alone."""
+
+    def should_stop(self, fraction_done: float) -> bool:
+        """Called often. True asks for an evaluation now."""
+
+    def evaluated(self, evaluation: Evaluation, is_last: bool) -> Verdict: ...

@@ -1,0 +1,53 @@
+"""AdamW with the papers' schedules and clipping."""
+
+import torch
+from torch import nn
+
+from conan_ray.config.settings import Train
+
+
+def learning_rate(train: Train, step: int, total_steps: int) -> float:
+    """The rate of update `step`, counted from 0."""
+    warmup = round(train.warmup * total_steps)
+    if step < warmup:
+        return train.lr * (step + 1) / warmup
+    return (
+        train.lr if train.schedule == "constant" else train.lr * (total_steps - step) / (total_steps - warmup)
+    )
+
+
+class Optimiser:
+    def __init__(
+        self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler
+    ) -> None:
+        self.steps = 0
+        self.decay = 1.0  # the factor by which a weight with no gradient has shrunk so far
+        self._train, self._total_steps, self._scaler = train, total_steps, scaler
+        self._parameters = list(network.parameters())
+        decayed = [p for name, p in network.named_parameters() if p.ndim > 1 and "bias" not in name]
+        decayed_ids = set(map(id, decayed))
+        spared = [p for p in self._parameters if id(p) not in decayed_ids]  # biases and layer norms
+        groups = [
+            {"params": decayed, "weight_decay": train.weight_decay},
+            {"params": spared, "weight_decay": 0.0},
+        ]
+        self._adamw = torch.optim.AdamW(groups, lr=train.lr, eps=1e-8, fused=True)
+
+    def step(self) -> None:
+        rate = learning_rate(self._train, self.steps, self._total_steps)
+        for group in self._adamw.param_groups:
+            group["lr"] = rate
+        if self._scaler.is_enabled():
+            self._scaler.unscale_(self._adamw)
+            if self._train.clip is not None:
+                nn.utils.clip_grad_norm_(self._parameters, self._train.clip)
+            self._scaler.step(self._adamw)
+            self._scaler.update()
+        else:
+            if self._train.clip is not None:
+                norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
+                # The fused kernel divides gradients by this as it reads them, which saves a pass over them.
+                self._adamw.grad_scale = ((norm + 1e-6) / self._train.clip).clamp(min=1)  # type: ignore[attr-defined]
+            self._adamw.step()
+        self.steps += 1
+        self.decay *= 1 - rate * self._train.weight_decay

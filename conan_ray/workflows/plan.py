@@ -1,0 +1,109 @@
+"""Everything that is settled and checked before a worker starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from conan_ray.config.loading import settings_of, with_settings
+from conan_ray.config.settings import DEFAULT_TRIALS, Config
+from conan_ray.config.space import MAX_GRID_POINTS, Space, applies
+from conan_ray.data.pairs import PairData
+from conan_ray.errors import UserError
+from conan_ray.model.patterns import build_templates, slots_of
+from conan_ray.model.pretrained import Pretrained, find_pretrained
+from conan_ray.model.tokens import SentenceTokenizer, Slot
+from conan_ray.training.events import TrialRecord
+
+# These change how much is run, or where, and so may differ when a search goes on.
+_NOT_THE_EXPERIMENT = ("resources.", "search.trials", "search.time_budget", "search.keep_checkpoints")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    data: PairData
+    space: Space
+    trials: int
+    pretrained: dict[str, Pretrained]
+    tokenizers: dict[str, SentenceTokenizer]
+    slots: list[Slot]  # all that any trial reads
+
+    def experiment(self) -> dict[str, Any]:
+        """What a repeated name must repeat."""
+        settings = {
+            n: v for n, v in settings_of(self.config).items() if not n.startswith(_NOT_THE_EXPERIMENT)
+        }
+        del settings["data"]  # the same rows may move
+        revisions = {f"revision of {name}": model.revision for name, model in self.pretrained.items()}
+        return settings | revisions | {"data digest": self.data.digest}
+
+    def search_params(self) -> dict[str, Any]:
+        settings = settings_of(self.config)
+        return _stated({name: value for name, value in settings.items() if name not in self.space.dimensions})
+
+    def first_config(self) -> Config:
+        """The starting point, with the first value of each setting whose stated one is not in the space."""
+        firsts = {name: self.space.values(name)[0] for name in self.space.dimensions}
+        return with_settings(self.config, firsts | self.space.start())
+
+    def trial_config(self, record: TrialRecord) -> Config:
+        return with_settings(self.config, record.params | {"seeds": [record.seed]})
+
+    def describe_trial(self, record: TrialRecord) -> tuple[dict[str, Any], dict[str, str]]:
+        """The settings that shaped a trial's model, and its tags."""
+        config = self.trial_config(record)
+        settings = settings_of(config)
+        used = {
+            name: value
+            for name, value in settings.items()
+            if applies(name, settings) and not name.startswith(("search.", "resources.", "seeds"))
+        }
+        return _stated(used) | {"seed": record.seed}, {
+            "model_revision": self.pretrained[config.model].revision
+        }
+
+
+def make_plan(config: Config, data: PairData) -> Plan:
+    pretrained = {name: find_pretrained(name) for name in Space(config).values("model")}
+    space = Space(config, nli_models={name for name, model in pretrained.items() if model.is_nli})
+    conflicts = [space.conflict(corner) for corner in space.corners("model", "head", "train.epochs")]
+    if all(conflicts):
+        raise UserError(conflicts[0])
+    tokenizers = {name: SentenceTokenizer(model.tokenizer()) for name, model in pretrained.items()}
+    slots = _needed_slots(space, pretrained, tokenizers)
+    for name, split in data.splits.items():
+        if missing := sorted({slot.column for slot in slots} - set(split.column_names)):
+            raise UserError(
+                f"the text patterns need the columns {', '.join(missing)}, which the {name} split lacks"
+            )
+    return Plan(config, data, space, _count_trials(space), pretrained, tokenizers, slots)
+
+
+def _count_trials(space: Space) -> int:
+    search, seeds = space.config.search, space.config.seeds
+    if len(seeds) > 1:
+        return len(seeds)
+    wanted = search.trials or (MAX_GRID_POINTS if search.sampler == "grid" else DEFAULT_TRIALS)
+    return sum(1 for _ in islice(space.grid(), wanted)) if space.size <= MAX_GRID_POINTS else wanted
+
+
+def _needed_slots(
+    space: Space, pretrained: Mapping[str, Pretrained], tokenizers: Mapping[str, SentenceTokenizer]
+) -> list[Slot]:
+    """Builds the patterns at the corners of the space, which also refuses any that cannot be built."""
+    shaping = [
+        name for name in space.dimensions if name.startswith("pattern.") or name in ("model", "max_length")
+    ]
+    slots = set()
+    for corner in space.corners(*shaping):
+        config = with_settings(space.config, corner)
+        max_length = min(config.max_length, pretrained[config.model].max_length)
+        slots.update(slots_of(build_templates(config.pattern, tokenizers[config.model], 0, max_length)))
+    if "paraphrase" in space.values("task"):
+        slots |= {slot.swapped() for slot in slots}
+    return sorted(slots)
+
+
+def _stated(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}

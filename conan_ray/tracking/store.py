@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 
 import mlflow
@@ -17,7 +18,19 @@ def tracking_server() -> str | None:
 
 
 def tracking_uri(storage: Path) -> str:
-    return tracking_server() or f"sqlite:///{storage / 'mlflow.db'}"
+    if server := tracking_server():
+        return server
+    # In the URI these would name another file, and MLflow and SQLAlchemy disagree on escaping them.
+    if special := re.search(r"\?|%[0-9a-fA-F]{2}", str(storage)):
+        raise UserError(f"MLflow cannot keep its store in a path with {special[0]}: choose another --storage")
+    return f"sqlite:///{storage / 'mlflow.db'}"
+
+
+def existing_uri(storage: Path) -> str:
+    """For readers: opening a SQLite store would create it."""
+    if not tracking_server() and not (storage / "mlflow.db").is_file():
+        raise UserError(f"{storage} holds no MLflow store: name it with --storage or MLFLOW_TRACKING_URI")
+    return tracking_uri(storage)
 
 
 def open_experiment(storage: Path, name: str) -> tuple[MlflowClient, str]:
@@ -36,7 +49,7 @@ def open_experiment(storage: Path, name: str) -> tuple[MlflowClient, str]:
             client = MlflowClient(uri)
             experiment = client.get_experiment_by_name(name)
             if experiment is None:
-                # Without this tag the UI opens an experiment on its views for language-model traces.
+                # Tells the UI that it holds training runs, and not language-model traces.
                 kind = {"mlflow.experimentKind": "custom_model_development"}
                 return client, client.create_experiment(name, artifacts, kind)
             if experiment.lifecycle_stage == "deleted":  # its name stays taken
@@ -49,11 +62,8 @@ def open_experiment(storage: Path, name: str) -> tuple[MlflowClient, str]:
 
 def download_model(uri: str, storage: Path, folder: Path) -> Path:
     """A model that MLflow holds, such as runs:/ID/model, as a local folder."""
-    if not tracking_server() and not (storage / "mlflow.db").is_file():
-        raise UserError(f"{storage} holds no MLflow store: name it with --storage or MLFLOW_TRACKING_URI")
+    store = existing_uri(storage)
     try:
-        return Path(
-            mlflow.artifacts.download_artifacts(uri, dst_path=str(folder), tracking_uri=tracking_uri(storage))
-        )
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder), tracking_uri=store))
     except MlflowException as error:
         raise UserError(f"MLflow has no model at {uri}: {error.message}") from error

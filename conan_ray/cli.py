@@ -25,9 +25,7 @@ app = typer.Typer(
 
 _DATA_HELP = "sample, a benchmark's name, a file, a folder of train, dev and test files, or hf:ID[:CONFIG]."
 
-SettingsFile = Annotated[
-    Path | None, Argument(metavar="[FILE.yaml]", help="Settings; by default the packaged ones.")
-]
+SettingsFile = Annotated[Path | None, Argument(metavar="[FILE.yaml]", help="Settings; by default the packaged ones.")]
 Data = Annotated[str | None, Option(help=_DATA_HELP)]
 DataDir = Annotated[Path | None, Option(help="The folder that holds one folder per benchmark.")]
 Task = Annotated[str | None, Option(help="entailment or paraphrase, where the data does not tell.")]
@@ -50,9 +48,7 @@ def tune(
     task: Task = None,
     model: BaseModel = None,
     trials: Annotated[int | None, Option(help="How many configurations to try.")] = None,
-    time_budget: Annotated[
-        str | None, Option(help="End the search after this long, such as 45m or 2h.")
-    ] = None,
+    time_budget: Annotated[str | None, Option(help="End the search after this long, such as 45m or 2h.")] = None,
     workers: Workers = None,
     name: Name = None,
     storage: Storage = None,
@@ -64,9 +60,7 @@ def tune(
     fixed = _fixed(assignments, data=data, task=task, model=model, **options)
     from conan_ray.workflows.training import tune_or_train
 
-    tune_or_train(
-        settings, fixed, searching=True, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run
-    )
+    tune_or_train(settings, fixed, searching=True, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run)
 
 
 @app.command()
@@ -86,9 +80,7 @@ def train(
     fixed = _fixed(assignments, data=data, task=task, model=model, **{"resources.workers": workers})
     from conan_ray.workflows.training import tune_or_train
 
-    tune_or_train(
-        settings, fixed, searching=False, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run
-    )
+    tune_or_train(settings, fixed, searching=False, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run)
 
 
 @app.command()
@@ -97,9 +89,7 @@ def evaluate(
     data: Annotated[str, Option(help=_DATA_HELP)],
     data_dir: DataDir = None,
     split: Annotated[str | None, Option(help="By default test, or all of a single file.")] = None,
-    threshold: Annotated[
-        str, Option(help="saved, dev (tuned on this data's dev split) or a number.")
-    ] = "saved",
+    threshold: Annotated[str, Option(help="saved, dev (tuned on this data's dev split) or a number.")] = "saved",
     scores: Annotated[Path | None, Option(help="Also write each pair's score to this file.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     storage: Storage = None,
@@ -152,7 +142,7 @@ def convert(
     assignments: Assignments = None,
 ) -> None:
     """Write the pairs as they were read."""
-    config = _data_config(assignments, data)
+    config = _data_config(assignments, data, "task")
     from conan_ray.workflows import convert
 
     print(*convert.convert(config, output, data_dir, nli), sep="\n")
@@ -183,15 +173,13 @@ def _fixed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     return parse_assignments(assignments or ()) | {name: v for name, v in options.items() if v is not None}
 
 
-def _data_config(assignments: list[str] | None, data: str) -> "Config":
+def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Config":
     from conan_ray.config.loading import build_config
 
     fixed = _fixed(assignments, data=data)
     config = build_config(fixed)
-    if idle := [name for name in fixed if not name.startswith(("columns.", "data", "negatives"))]:
-        raise UserError(
-            f"{idle[0]} has no effect here: this command reads columns.*, negatives and data_seed"
-        )
+    if idle := [name for name in fixed if not name.startswith(("columns.", "data", "negatives", *also))]:
+        raise UserError(f"{idle[0]} has no effect here: this command reads columns.*, negatives and data_seed")
     return config
 
 

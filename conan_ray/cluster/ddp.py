@@ -27,19 +27,17 @@ def run_on_ray_train(trial: Trial) -> Outcome:
     # We keep our own checkpoints, so Ray Train's folder is scratch.
     with tempfile.TemporaryDirectory(dir=trial.model_folder.parent, prefix="ray-train-") as scratch:
         trainer = TorchTrainer(
-            lambda: run_trial(trial, ray.train.get_context().get_world_rank()),
+            lambda: run_trial(trial, ray.train.get_context().get_world_rank()),  # type: ignore[arg-type]
             torch_config=_LoopbackConfig(folder=scratch) if placement.single_node else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",
-                resources_per_worker={
-                    name: amount for name, amount in placement.worker_resources.items() if amount
-                },
+                resources_per_worker={name: amount for name, amount in placement.worker_resources.items() if amount},
             ),
             run_config=ray.train.RunConfig(name=Path(scratch).name, storage_path=scratch),
         )
         try:
-            return trainer.fit().return_value
+            return trainer.fit().return_value  # type: ignore[attr-defined]  # Ray's hints describe Train V1
         except ray.train.WorkerGroupError as error:
             raise next(iter(error.worker_failures.values())) from error
 
@@ -60,12 +58,7 @@ class _LoopbackBackend(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, _join, backend_config, rank, size)
-                for rank in range(size)
-            ]
-        )
+        ray.get([worker_group.execute_single_async(rank, _join, backend_config, rank, size) for rank in range(size)])
 
 
 def _join(config: _LoopbackConfig, rank: int, size: int) -> None:

@@ -37,9 +37,7 @@ class Placement:
         return {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
 
     def __str__(self) -> str:
-        amount, unit = (
-            (self.gpus_per_worker, "GPU") if self.device == "cuda" else (self.cpus_per_worker, "CPU")
-        )
+        amount, unit = (self.gpus_per_worker, "GPU") if self.device == "cuda" else (self.cpus_per_worker, "CPU")
         each = f"{amount:g} {unit}{'s' if amount > 1 else ''}"
         per_trial = each if self.workers == 1 else f"{self.workers} DDP workers with {each} each"
         return f"{self.concurrent_trials} at a time, on {per_trial}"
@@ -49,14 +47,10 @@ def cluster_nodes() -> list[Node]:
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     # Ray also counts GPUs that torch cannot use: Apple's, or any beside a CPU build of torch.
     usable = len(alive) > 1 or torch.backends.cuda.is_built()
-    return [
-        Node(int(r.get("CPU", 0)), int(r.get("GPU", 0)) if usable else 0, r.get("memory", 0)) for r in alive
-    ]
+    return [Node(int(r.get("CPU", 0)), int(r.get("GPU", 0)) if usable else 0, r.get("memory", 0)) for r in alive]
 
 
-def place(
-    wanted: Resources, nodes: Sequence[Node], trials: int, parameters: int, useful_gpus: int = 1
-) -> Placement:
+def place(wanted: Resources, nodes: Sequence[Node], trials: int, parameters: int, useful_gpus: int = 1) -> Placement:
     """`useful_gpus` is how many a trial takes where the number of workers is not stated."""
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     if not cpus:
@@ -68,12 +62,14 @@ def place(
     if on_gpu:
         share = wanted.gpus_per_worker
         workers = wanted.workers or (min(gpus, useful_gpus) if share == 1 else 1)
-        threads = wanted.cpus_per_worker or 0  # a GPU worker needs no core of its own
+        threads = wanted.cpus_per_worker or 0  # a GPU worker reserves no core unless asked to
         slots = sum(min(n.gpus * int(1 / share), n.cpus // threads if threads else 10**6) for n in nodes)
     else:
         share, workers = 0, wanted.workers or 1
-        threads = wanted.cpus_per_worker or _threads_per_worker(nodes, workers, most, wanted, parameters)
-        slots = sum(_cpu_slots(node, threads, parameters) for node in nodes)
+        if not wanted.concurrent_trials:
+            most = min(most, max(_comfortable_cpu_workers(nodes, wanted, parameters) // workers, 1))
+        threads = wanted.cpus_per_worker or _widest_threads(nodes, min(most * workers, cpus))
+        slots = sum(node.cpus // threads for node in nodes)
     if slots < workers:
         needs = f"{share:g} GPU and {threads} CPU" if on_gpu else f"{threads} CPU"
         raise UserError(
@@ -84,19 +80,14 @@ def place(
     return Placement(device, workers, threads, share, min(most, slots // workers), len(nodes) == 1)
 
 
-def _threads_per_worker(
-    nodes: Sequence[Node], workers: int, most: int, wanted: Resources, parameters: int
-) -> int:
-    """As many as leave room for the trials that should run at once."""
-
-    def trials_with(threads: int) -> int:
-        return sum(_cpu_slots(node, threads, parameters) for node in nodes) // workers
-
-    at_once = min(most, trials_with(1) if wanted.concurrent_trials else max(trials_with(_CPUS_PER_WORKER), 1))
-    widest = max(node.cpus for node in nodes)
-    return next((threads for threads in range(widest, 0, -1) if trials_with(threads) >= max(at_once, 1)), 1)
+def _comfortable_cpu_workers(nodes: Sequence[Node], wanted: Resources, parameters: int) -> int:
+    """How many workers get a useful number of cores and fit in memory; at least one per node that has cores."""
+    threads = wanted.cpus_per_worker or _CPUS_PER_WORKER
+    memory = parameters * _BYTES_PER_PARAMETER + _BYTES_PER_PROCESS
+    return sum(max(min(node.cpus // threads, int(node.memory // memory)), 1) for node in nodes if node.cpus)
 
 
-def _cpu_slots(node: Node, threads: int, parameters: int) -> int:
-    in_memory = int(node.memory // (parameters * _BYTES_PER_PARAMETER + _BYTES_PER_PROCESS))
-    return min(node.cpus // threads, max(in_memory, 1))
+def _widest_threads(nodes: Sequence[Node], workers: int) -> int:
+    """The most cores that each of so many workers can have."""
+    options = range(max(node.cpus for node in nodes), 0, -1)
+    return next(threads for threads in options if sum(node.cpus // threads for node in nodes) >= workers)

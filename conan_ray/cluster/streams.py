@@ -1,8 +1,9 @@
 """The pairs as Ray Data streams: converted and tokenised once, then read by every trial and rank."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -50,18 +51,13 @@ def tokenise_splits(
     context.enable_progress_bars = False
 
     def tokenised(pairs: ray.data.Dataset) -> MaterializedDataset:
-        arguments = {"slots": slots, "max_length": max_length}
-        return pairs.map_batches(
-            tokenizer.tokenise, fn_kwargs=arguments, batch_format="pyarrow", batch_size=None
-        ).materialize()
+        return _map_blocks(pairs, tokenizer.tokenise, slots=slots, max_length=max_length).materialize()
 
     with DataContext.current(context):
         # Epochs shuffle only within a window, and a file may be sorted by label.
         train_pairs = _dataset(train, np.random.default_rng(seed).permutation(len(train)))
         if task == "paraphrase":
-            train_pairs = train_pairs.map_batches(
-                to_nli_rows, fn_kwargs={"seed": seed}, batch_format="pyarrow", batch_size=None
-            )
+            train_pairs = _map_blocks(train_pairs, to_nli_rows, seed=seed)
         train_tokens, dev_tokens = tokenised(train_pairs), tokenised(_dataset(dev, np.arange(len(dev))))
     seen = (token_ids_in(block) for tokens in (train_tokens, dev_tokens) for block in _tables(tokens))
     return TokenStreams(train_tokens, train_tokens.count(), dev_tokens, reduce(np.union1d, seen))
@@ -70,9 +66,12 @@ def tokenise_splits(
 def _dataset(pairs: pa.Table, order: np.ndarray) -> ray.data.Dataset:
     pairs = pairs.combine_chunks()
     starts = range(0, len(pairs), _BLOCK_ROWS)
-    return ray.data.from_arrow_refs(
-        [ray.put(pairs.take(order[start : start + _BLOCK_ROWS])) for start in starts]
-    )
+    blocks: list[Any] = [ray.put(pairs.take(order[start : start + _BLOCK_ROWS])) for start in starts]
+    return ray.data.from_arrow_refs(blocks)
+
+
+def _map_blocks(pairs: ray.data.Dataset, function: Callable[..., pa.Table], **arguments: Any) -> ray.data.Dataset:
+    return pairs.map_batches(function, fn_kwargs=arguments, batch_format="pyarrow", batch_size=None)
 
 
 def _tables(tokens: MaterializedDataset, rows: int | None = None) -> Iterator[pa.Table]:

@@ -48,8 +48,4 @@ def prepare_worker(placement: Placement) -> torch.device:
     turn_telemetry_off()
     reuse_freed_memory()
     torch.set_num_threads(max(placement.cpus_per_worker, 1))
-    return (
-        torch.device("cuda", torch.cuda.current_device())
-        if placement.device == "cuda"
-        else torch.device("cpu")
-    )
+    return torch.device("cuda", torch.cuda.current_device()) if placement.device == "cuda" else torch.device("cpu")

@@ -24,9 +24,7 @@ class _SettingsLoader(yaml.SafeLoader):
         keys = [key.value for key, _ in node.value]
         for position, (key, _) in enumerate(node.value):
             if key.value in keys[:position]:
-                raise UserError(
-                    f"{key.value} is set twice, the second time on line {key.start_mark.line + 1}"
-                )
+                raise UserError(f"{key.value} is set twice, the second time on line {key.start_mark.line + 1}")
         return super().construct_mapping(node, deep)
 
 
@@ -107,10 +105,6 @@ def build_config(stated: Mapping[str, Any], fixed: Mapping[str, Any] | None = No
         return _adapter().validate_python(nested)
     except ValidationError as error:
         raise UserError(_explain(error)) from None
-
-
-def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
-    return build_config(settings_of(config) | dict(settings))
 
 
 def require_known(name: str) -> None:

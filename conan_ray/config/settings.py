@@ -136,7 +136,7 @@ class Config(Section):
     data_seed: int = 0  # held-out splits, drawn negatives and the PI2NLI conversion
     task: Task | None = None  # None: the data's own
     model: str = "FacebookAI/roberta-base"
-    head: Literal["new", "keep"] = "new"
+    head: Literal["new", "keep", "auto"] = "new"  # auto: keep an NLI checkpoint's
     max_length: int = 256
     metric: Metric | None = None  # None: the data's own
     threshold: Literal["dev"] | float = "dev"

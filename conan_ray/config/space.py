@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from conan_ray.config.loading import require_known, settings_of, with_settings
+from conan_ray.config.loading import build_config, require_known, settings_of
 from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
 
@@ -62,9 +62,7 @@ class Space:
 
     def start(self) -> Point:
         """The stated or default values, as far as they lie in the space."""
-        return {
-            name: self.base[name] for name, values in self.dimensions.items() if self.base[name] in values
-        }
+        return {name: self.base[name] for name, values in self.dimensions.items() if self.base[name] in values}
 
     def grid(self) -> Iterator[Point]:
         """Each distinct model of a finite space once, beginning with the start."""
@@ -79,32 +77,37 @@ class Space:
                 seen.add(identity)
                 yield point
 
+    def settings_at(self, point: Point) -> dict[str, Any]:
+        settings = self.base | point
+        if settings["head"] == "auto":
+            settings["head"] = "keep" if settings["model"] in self.nli_models else "new"
+        return settings
+
+    def config_at(self, point: Point) -> Config:
+        return build_config(self.settings_at(point))
+
     def applicable(self, point: Point) -> Point:
         return {name: value for name, value in point.items() if applies(name, self.base | point)}
 
     def identity(self, point: Point) -> str:
         """Equal for two points exactly where they would train the same model."""
-        settings = self.base | point
+        settings = self.settings_at(point)
         if settings["pattern.type"] == "beta" and settings["pattern.k"] <= 2:
             settings["pattern.type"] = "alpha"
         return json.dumps([settings[name] if applies(name, settings) else None for name in self.dimensions])
 
     def conflict(self, point: Point) -> str | None:
         """Why a point cannot be trained. A search skips such points."""
-        settings = self.base | point
+        settings = self.settings_at(point)
         if settings["head"] == "keep" and settings["model"] not in self.nli_models:
-            return (
-                f"head: keep needs an NLI checkpoint, and {settings['model']} has no class called entailment"
-            )
+            return f"head: keep needs an NLI checkpoint, and {settings['model']} has no class called entailment"
         if settings["head"] == "new" and settings["train.epochs"] == 0:
             return "with train.epochs 0 a new head stays random: use head: keep with an NLI checkpoint"
         return None
 
     def corners(self, *names: str) -> Iterator[Point]:
         """Every combination of the named settings' `values`."""
-        return (
-            dict(zip(names, values, strict=True)) for values in itertools.product(*map(self.values, names))
-        )
+        return (dict(zip(names, values, strict=True)) for values in itertools.product(*map(self.values, names)))
 
     def _parse(self, name: str, stated: Any) -> Dimension:
         require_known(name)
@@ -126,7 +129,7 @@ class Space:
 
     def _validated(self, name: str, value: Any) -> Any:
         try:
-            return settings_of(with_settings(self.config, {name: value}))[name]
+            return settings_of(build_config(self.base | {name: value}))[name]
         except UserError as error:
             raise UserError(f"in search.space, {error}") from None
 

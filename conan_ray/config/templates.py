@@ -47,9 +47,7 @@ def parse_template(template: str) -> list[tuple[str, str | None]]:
     columns = {column for _, column in pieces if column is not None}
     if not columns <= set(TEXT_COLUMNS) or {column.partition("_")[0] for column in columns} != set(SIDES):
         known = ", ".join(f"{{{name}}}" for name in (*TEXT_COLUMNS, *_ALIASES))
-        raise UserError(
-            f"the template {template!r} must use both sentences, through these fields alone: {known}"
-        )
+        raise UserError(f"the template {template!r} must use both sentences, through these fields alone: {known}")
     return pieces
 
 
@@ -69,9 +67,7 @@ def with_ranked_templates(pattern: Pattern) -> Pattern:
         if tab:
             templates.append(template.strip())
         elif line.strip():
-            raise UserError(
-                f"{pattern.file}, line {number}: expected a score, a tab and a template, not {line!r}"
-            )
+            raise UserError(f"{pattern.file}, line {number}: expected a score, a tab and a template, not {line!r}")
     if not templates:
         raise UserError(f"pattern.file {pattern.file} holds no template")
     return replace(pattern, templates=tuple(templates))

@@ -67,8 +67,7 @@ def find_sentences(names: Sequence[str], columns: Columns, place: str) -> Roles:
     texts = {role: tuple(_find(name, names, place) for name in some) for role, some in wanted.items()}
     if texts["premise"] == texts["hypothesis"]:
         raise UserError(
-            f"{place}: {', '.join(premise)} would be both sentences. "
-            "Set both columns.premise and columns.hypothesis."
+            f"{place}: {', '.join(premise)} would be both sentences. Set both columns.premise and columns.hypothesis."
         )
     return Roles(texts, task)
 

@@ -64,9 +64,7 @@ class LabelReader:
         """With columns.positive a mistyped label is a negative, so the user gets to see them all."""
         if not self.positive:
             return []
-        negatives = [
-            (value, count) for value, count in self.counts.most_common() if self._meaning(value) == 0
-        ]
+        negatives = [(value, count) for value, count in self.counts.most_common() if self._meaning(value) == 0]
         listed = ", ".join(f"{value[:40]} ({count:,})" for value, count in negatives[:10])
         if len(negatives) > 1 and not self.positive & self.counts.keys():
             raise UserError(f"{source}: no label is one of columns.positive. The labels are {listed}.")

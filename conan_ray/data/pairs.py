@@ -16,10 +16,20 @@ SIDES = ("premise", "hypothesis")
 PARTS = ("left", "predicate", "right")
 PART_COLUMNS = tuple(f"{side}_{part}" for side in SIDES for part in PARTS)
 SPLITS = ("train", "dev", "test")
+_TASK_KEY = b"conan_ray.task"
 
 
 def count_positives(pairs: pa.Table) -> int:
     return pc.sum(pairs["label"], min_count=0).as_py()
+
+
+def with_stored_task(pairs: pa.Table, task: Task | None) -> pa.Table:
+    """For a Parquet file of paraphrases, whose columns premise and hypothesis would tell another task."""
+    return pairs.replace_schema_metadata({_TASK_KEY: task} if task else None)
+
+
+def stored_task(pairs: pa.Table) -> Task | None:
+    return "paraphrase" if (pairs.schema.metadata or {}).get(_TASK_KEY) == b"paraphrase" else None
 
 
 def shorten(text: str, width: int = 80) -> str:

@@ -10,6 +10,7 @@ from conan_ray.config.settings import Columns, Task
 from conan_ray.data.columns import Roles, find_group, find_label, find_sentences
 from conan_ray.data.formats.rows import MAX_FIELD_LENGTH, Rows
 from conan_ray.data.labels import LabelReader
+from conan_ray.data.pairs import stored_task
 from conan_ray.errors import UserError
 
 
@@ -39,9 +40,7 @@ def _clean(rows: Rows, name: str) -> pa.ChunkedArray:
         raise UserError(f"{file_of(rows)}: column {name!r} holds {column.type}, not text") from error
     too_long = pc.index(pc.greater(pc.utf8_length(text), MAX_FIELD_LENGTH), True).as_py()
     if too_long >= 0:
-        raise UserError(
-            f"{rows.place(too_long)}: {name!r} has more than the limit of {MAX_FIELD_LENGTH:,} characters"
-        )
+        raise UserError(f"{rows.place(too_long)}: {name!r} has more than the limit of {MAX_FIELD_LENGTH:,} characters")
     # What looks the same must be the same to the tokenizer and to the search for duplicates.
     if not pc.all(pc.ascii_is_printable(text)).as_py():
         text = pc.utf8_normalize(text, "NFC")
@@ -86,7 +85,7 @@ class PairReader:
     def _read_chunk(self, split: str, rows: Rows) -> pa.Table:
         names, file = rows.table.column_names, file_of(rows)
         roles = find_sentences(names, self.columns, file)
-        self.task = self.task or roles.task
+        self.task = self.task or stored_task(rows.table) or roles.task
         pairs = read_sentences(rows, roles)
         if split in ("train", "all") and (group := find_group(names, self.columns, file)):
             pairs = pairs.append_column("group", read_text(rows, group))
@@ -111,9 +110,7 @@ class PairReader:
                 f"{', '.join(names)}. Name the label's column in the setting columns.label. If all pairs are "
                 "positive, set negatives to the number of negative pairs to draw for each."
             )
-        return pa.chunked_array(
-            [pa.repeat(pa.scalar(None if self.has_labels else 1, pa.int8()), len(complete))]
-        )
+        return pa.chunked_array([pa.repeat(pa.scalar(None if self.has_labels else 1, pa.int8()), len(complete))])
 
     def _count(self, why: str, left_out: pa.ChunkedArray, rows: Rows) -> None:
         indices = np.flatnonzero(left_out.to_numpy())

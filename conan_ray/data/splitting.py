@@ -23,9 +23,7 @@ def hold_out(splits: dict[str, pa.Table], missing: Sequence[str], seed: int) -> 
         here, destinations = np.split(destinations, [len(batch)])
         for destination, part in enumerate(parts):
             part.append(batch.filter(here == destination))
-    splits.update(
-        {name: pa.Table.from_batches(part, schema) for name, part in zip(names, parts, strict=True)}
-    )
+    splits.update({name: pa.Table.from_batches(part, schema) for name, part in zip(names, parts, strict=True)})
 
 
 def _assign(pairs: pa.Table, held_out_splits: int, seed: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ NEW_CLASSES: dict[Task, tuple[str, ...]] = {
 }
 
 
-def class_names(id2label: Mapping[int, str]) -> list[str]:
+def class_names(id2label: Mapping[Any, str]) -> list[str]:
     """Checkpoints differ in the order, the letter case and the endings of their NLI classes."""
     stems = {"entail": "entailment", "contradict": "contradiction"}
     names = [str(id2label[index]).strip().lower() for index in range(len(id2label))]

@@ -53,9 +53,7 @@ class PairClassifier:
         self.tokenizer = tokenizer
         self.classes = class_names(model.config.id2label or {})
         self.sentences = SentenceTokenizer(tokenizer)
-        self.templates = build_templates(
-            spec.pattern, self.sentences, spec.first_pattern_token, spec.max_length
-        )
+        self.templates = build_templates(spec.pattern, self.sentences, spec.first_pattern_token, spec.max_length)
         reverse = [template.swapped() for template in self.templates] if spec.task == "paraphrase" else []
         self._scored_templates = self.templates + reverse
 
@@ -69,10 +67,8 @@ class PairClassifier:
             hint = f"Did you mean {folder / 'best'}?" if (folder / "best").is_dir() else str(error)
             raise UserError(f"{folder} is not a saved model, which has a {SPEC_FILE}. {hint}") from None
         if (version := saved.pop("format")) > FORMAT:
-            raise UserError(
-                f"{folder} has model format {version}, and this release reads {FORMAT}: upgrade it"
-            )
-        pattern = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.pop("pattern").items()}
+            raise UserError(f"{folder} has model format {version}, and this release reads {FORMAT}: upgrade it")
+        pattern: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.pop("pattern").items()}
         if not (folder / "tokenizer.json").is_file():
             raise UserError(f"the saved model {folder} is damaged: its tokenizer.json is missing")
         try:
@@ -96,9 +92,7 @@ class PairClassifier:
     def threshold(self) -> float:
         return self.spec.threshold
 
-    def score(
-        self, pairs: Iterable[Sequence[str]] | pa.Table, on_scored: OnScored | None = None
-    ) -> np.ndarray:
+    def score(self, pairs: Iterable[Sequence[str]] | pa.Table, on_scored: OnScored | None = None) -> np.ndarray:
         """One score in [-1, 1] per (premise, hypothesis), or per row of a table with those columns.
 
         `on_scored` is told how many more pairs are done.
@@ -106,9 +100,7 @@ class PairClassifier:
         table = pairs if isinstance(pairs, pa.Table) else _as_table(pairs)
         slots = slots_of(self._scored_templates)
         if missing := sorted({slot.column for slot in slots} - set(table.column_names)):
-            raise UserError(
-                f"this model's patterns need the columns {', '.join(missing)}, which the pairs lack"
-            )
+            raise UserError(f"this model's patterns need the columns {', '.join(missing)}, which the pairs lack")
         scores = [
             self.score_tokens(self.sentences.tokenise(chunk, slots, self.spec.max_length), "fp32", on_scored)
             for chunk in self._chunks(table)
@@ -118,9 +110,7 @@ class PairClassifier:
     def predict(self, pairs: Iterable[Sequence[str]] | pa.Table) -> np.ndarray:
         return self.score(pairs) > self.threshold
 
-    def score_tokens(
-        self, tokens: pa.Table, precision: Precision, on_scored: OnScored | None = None
-    ) -> np.ndarray:
+    def score_tokens(self, tokens: pa.Table, precision: Precision, on_scored: OnScored | None = None) -> np.ndarray:
         scores = [self._score_chunk(chunk, precision, on_scored) for chunk in self._chunks(tokens)]
         return np.concatenate([np.empty(0), *scores])
 
@@ -163,9 +153,7 @@ def quiet_transformers() -> Iterator[None]:
     """Hide the library's bars and its report on the new head. The hub's download bars stay."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
-    hook = transformers_logging.set_tqdm_hook(
-        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
-    )
+    hook = transformers_logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
         yield
     finally:
@@ -178,8 +166,6 @@ def _as_table(pairs: Iterable[Sequence[str]]) -> pa.Table:
     for index, pair in enumerate(rows):
         is_pair = isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2
         if not is_pair or not all(isinstance(sentence, str) for sentence in pair):
-            raise UserError(
-                f"pairs must be a list of (premise, hypothesis) strings, but item {index} is {pair!r}"
-            )
+            raise UserError(f"pairs must be a list of (premise, hypothesis) strings, but item {index} is {pair!r}")
     sides = {"premise": [pair[0] for pair in rows], "hypothesis": [pair[1] for pair in rows]}
     return pa.table({name: pa.array(sentences, pa.string()) for name, sentences in sides.items()})

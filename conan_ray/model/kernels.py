@@ -46,9 +46,7 @@ class _OneDnnLinear(nn.Linear):
     def forward(self, states: torch.Tensor) -> torch.Tensor:
         if states.device.type != "cpu" or states.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return super().forward(states)
-        return _OneDnnProduct.apply(states.flatten(0, -2), self.weight, self.bias).unflatten(
-            0, states.shape[:-1]
-        )
+        return _OneDnnProduct.apply(states.flatten(0, -2), self.weight, self.bias).unflatten(0, states.shape[:-1])
 
 
 def _product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -58,9 +56,7 @@ def _product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None 
 
 class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
-    ) -> torch.Tensor:
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         ctx.save_for_backward(rows, weight)
         return _product(rows, weight, bias)
 

@@ -20,9 +20,7 @@ _TOKEN_STEP = 16
 class Network(nn.Module):
     """Packed where the architecture allows it. `plain` is the twin that the fast paths are tested against."""
 
-    def __init__(
-        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, plain: bool = False
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, plain: bool = False) -> None:
         super().__init__()
         self.model = model
         self.packed = not plain and can_pack(model.config)

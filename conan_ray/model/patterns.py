@@ -38,9 +38,7 @@ class Template:
         return [token for piece, _ in self.pieces if not isinstance(piece, Slot) for token in piece]
 
     def swapped(self) -> "Template":
-        pieces = (
-            (piece.swapped() if isinstance(piece, Slot) else piece, kind) for piece, kind in self.pieces
-        )
+        pieces = ((piece.swapped() if isinstance(piece, Slot) else piece, kind) for piece, kind in self.pieces)
         return Template(tuple(pieces), self.anti)
 
     def fill(self, row: Mapping[str, list[int]], max_length: int) -> TokenSequence:

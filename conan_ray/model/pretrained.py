@@ -43,13 +43,11 @@ class Pretrained:
         prefix = f"{model.base_model_prefix}."
         missing = [key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key]
         if missing:
-            raise UserError(
-                f"the model {self.name} lacks {len(missing)} encoder weights, such as {min(missing)}"
-            )
+            raise UserError(f"the model {self.name} lacks {len(missing)} encoder weights, such as {min(missing)}")
 
     def new_classifier(self, config: Config, seed: int, plain: bool = False) -> PairClassifier:
         """The classifier before training. Its new weights depend on the seed alone."""
-        assert config.task is not None
+        assert config.task is not None and config.head != "auto", "the plan settles these"
         source, revision = self._source()
         architecture = AutoConfig.from_pretrained(source, revision=revision)
         had_head = _has_classification_head(architecture)
@@ -59,9 +57,7 @@ class Pretrained:
         _set_dropout(architecture, config.train.dropout)
         torch.manual_seed(seed)
         model = load_model(source, revision=revision, config=architecture, ignore_mismatched_sizes=True)
-        deviation = getattr(architecture, "initializer_range", None) or getattr(
-            architecture, "init_std", 0.02
-        )
+        deviation = getattr(architecture, "initializer_range", None) or getattr(architecture, "init_std", 0.02)
         if config.head == "new" and had_head:
             for layer in nn.ModuleList(head_modules(model)).modules():
                 if isinstance(layer, nn.Linear):
@@ -104,9 +100,7 @@ def find_pretrained(name: str) -> Pretrained:
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise UserError(f"the model {name} has no usable tokenizer: it needs a tokenizer.json")
     if tokenizer.pad_token_id is None:
-        raise UserError(
-            f"the model {name} has no padding token; use an encoder such as FacebookAI/roberta-base"
-        )
+        raise UserError(f"the model {name} has no padding token; use an encoder such as FacebookAI/roberta-base")
     positions = max(getattr(architecture, "max_position_embeddings", 0) - first_position(architecture), 0)
     return Pretrained(
         name=name,

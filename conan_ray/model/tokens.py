@@ -59,12 +59,10 @@ class SentenceTokenizer:
 
     def frame(self, sentences: int) -> list[tuple[int | None, int]]:
         """How the model frames one or two sentences: (token id, type id), with None for a sentence."""
-        encoding = self._backend.encode(*["a"] * sentences)
+        encoding = self._backend.encode("a", "a" if sentences == 2 else None)
         frame: list[tuple[int | None, int]] = []
         previous = None
-        for token, type_id, sentence in zip(
-            encoding.ids, encoding.type_ids, encoding.sequence_ids, strict=True
-        ):
+        for token, type_id, sentence in zip(encoding.ids, encoding.type_ids, encoding.sequence_ids, strict=True):
             if sentence is None or sentence != previous:
                 frame.append((token if sentence is None else None, type_id))
             previous = sentence

@@ -18,8 +18,6 @@ from conan_ray.cluster.ddp import run_on_ray_train
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
 from conan_ray.cluster.trial import Trial, run_trial
-from conan_ray.config.loading import with_settings
-from conan_ray.config.settings import Config
 from conan_ray.config.space import Space
 from conan_ray.model.pretrained import Pretrained
 from conan_ray.search.study import Study
@@ -32,12 +30,12 @@ _RESTARTS_OF_A_LOST_PROCESS = 2
 def start_study_actor(journal: Path, space: Space, trials: int, deadline: float | None) -> Any:
     """On the driver's node, which has the journal and is the last that a cluster would give up."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(Study).remote(journal, space, trials, deadline)
+    return ray.remote(Study).options(num_cpus=0, scheduling_strategy=here).remote(journal, space, trials, deadline)
 
 
 @dataclass(frozen=True)
 class Runner:
-    config: Config
+    space: Space
     study: Any  # the actor
     pretrained: Mapping[str, Pretrained]
     streams: Mapping[tuple[str, str | None], TokenStreams]  # by model and task
@@ -53,15 +51,13 @@ class Runner:
         alone = self.placement.workers == 1
         launch = run_trial if alone else run_on_ray_train
         # A DDP trial's actor only waits for its workers, and must leave them every CPU.
-        resources = self.placement.worker_resources if alone else {"memory": 2**20}
+        resources = self.placement.worker_resources if alone else {"memory": 2.0**20}
 
         def trial(parameters: dict[str, int]) -> None:
             self._run(parameters["number"], launch)
 
         os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-        os.environ.setdefault(
-            "TUNE_DISABLE_SIGINT_HANDLER", "1"
-        )  # or Ctrl-C would look like a finished search
+        os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")  # or Ctrl-C would look like a finished search
         # Tune's own state is scratch: the study is the record.
         with tempfile.TemporaryDirectory(dir=self.trials_folder.parent, prefix="ray-tune-") as scratch:
             tune.Tuner(
@@ -83,12 +79,10 @@ class Runner:
         record = ray.get(self.study.start.remote(number))
         folder = self.trials_folder / str(number)
         try:
-            config = with_settings(self.config, record.params)
+            config = self.space.config_at(record.params)
             pretrained, streams = self.pretrained[config.model], self.streams[config.model, config.task]
             observer = _StudyObserver(self.study, number)
-            outcome = launch(
-                Trial(config, record.seed, pretrained, streams, self.placement, observer, folder)
-            )
+            outcome = launch(Trial(config, record.seed, pretrained, streams, self.placement, observer, folder))
         except Exception as error:  # it would only repeat, so Tune must not see it and retry
             traceback.print_exc()
             shutil.rmtree(folder, ignore_errors=True)
@@ -132,14 +126,10 @@ class _StudySearcher(tune.search.Searcher):
         self._numbers[trial_id] = number
         return {"number": number}
 
-    def on_trial_complete(
-        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
-    ) -> None:
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         number = self._numbers.pop(trial_id)
         if error:
-            ray.get(
-                self._study.failed.remote(number, "its process died again and again, perhaps out of memory")
-            )
+            ray.get(self._study.failed.remote(number, "its process died again and again, perhaps out of memory"))
 
 
 def _one_line(error: BaseException) -> str:

@@ -68,11 +68,7 @@ def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Range):
         positions = range(len(dimension))
-        return (
-            IntDistribution(0, positions[-1])
-            if _is_numeric(dimension)
-            else CategoricalDistribution(positions)
-        )
+        return IntDistribution(0, positions[-1]) if _is_numeric(dimension) else CategoricalDistribution(positions)
     if dimension.whole:
         return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
     return FloatDistribution(dimension.low, dimension.high, log=dimension.log)

@@ -57,9 +57,7 @@ class Study:
 
     def progress(self) -> dict[int, tuple[float, float]]:
         """Per trial at work, the fraction done and the seconds that it took."""
-        return {
-            number: (done, time.time() - self._started[number]) for number, done in self._progress.items()
-        }
+        return {number: (done, time.time() - self._started[number]) for number, done in self._progress.items()}
 
     def next_trial(self) -> int | None:
         """An interrupted trial's number, else a new one's; None ends the search."""

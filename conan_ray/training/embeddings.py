@@ -1,5 +1,7 @@
 """Train only the rows of the embedding table that the data can reach."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import nn
@@ -13,7 +15,7 @@ class CompactEmbeddings:
     """
 
     def __init__(self, model: PreTrainedModel, reachable: np.ndarray) -> None:
-        self._table = model.get_input_embeddings().weight
+        self._table = cast(nn.Parameter, model.get_input_embeddings().weight)
         # An encoder and a decoder may share the table.
         self._layers = [m for m in model.modules() if isinstance(m, nn.Embedding) and m.weight is self._table]
         self._padding_ids = [layer.padding_idx for layer in self._layers]

@@ -18,9 +18,7 @@ def weighted_loss(logits: torch.Tensor, accepted: torch.Tensor, weights: torch.T
 
 
 class Gradients:
-    def __init__(
-        self, network: Network, precision: Precision, ranks: int, scaler: torch.amp.GradScaler
-    ) -> None:
+    def __init__(self, network: Network, precision: Precision, ranks: int, scaler: torch.amp.GradScaler) -> None:
         self._network, self._precision, self._ranks, self._scaler = network, precision, ranks, scaler
         self._ddp = None
         if ranks > 1:
@@ -35,9 +33,7 @@ class Gradients:
         """Set each parameter's gradient. Returns this rank's part of the loss, without waiting for the device."""
         self._network.zero_grad()
         device = self._network.device
-        runs = list(
-            under_budget([len(example.sequence.ids) for example in examples], TOKEN_BUDGET[device.type])
-        )
+        runs = list(under_budget([len(example.sequence.ids) for example in examples], TOKEN_BUDGET[device.type]))
         total = torch.zeros((), device=device)
         for run in runs:
             sequences, accepted, weights = zip(*examples[run], strict=True)

@@ -19,9 +19,7 @@ from conan_ray.training.updater import Updater
 _TRAINING_COST, _SCORING_COST = 3.5, 1.0
 
 
-def fit(
-    classifier: PairClassifier, data: TrainingData, config: Config, seed: int, observer: Observer
-) -> Outcome:
+def fit(classifier: PairClassifier, data: TrainingData, config: Config, seed: int, observer: Observer) -> Outcome:
     """Leave `classifier` with its best epoch's weights and threshold. Every rank calls this."""
     run = _Run(classifier, data, config, observer)
     if config.train.epochs == 0:
@@ -62,9 +60,7 @@ def evaluation_steps(epoch_steps: int, evals_per_epoch: int) -> set[int]:
 class _Run:
     """The parts of `fit` in which the ranks act together."""
 
-    def __init__(
-        self, classifier: PairClassifier, data: TrainingData, config: Config, observer: Observer
-    ) -> None:
+    def __init__(self, classifier: PairClassifier, data: TrainingData, config: Config, observer: Observer) -> None:
         self.team = Team()
         self._classifier, self._data, self._config, self._observer = classifier, data, config, observer
         train = config.train
@@ -102,9 +98,7 @@ class _Run:
         for rank, part in enumerate(team.gather(share)):
             scores[rank :: team.size] = part
         if not np.isfinite(scores).all():
-            raise FloatingPointError(
-                f"training diverged: scores are NaN after {step} updates; lower train.lr"
-            )
+            raise FloatingPointError(f"training diverged: scores are NaN after {step} updates; lower train.lr")
         labels = dev["label"].to_numpy()
         threshold = best_threshold(labels, scores) if config.threshold == "dev" else config.threshold
         metrics = compute_metrics(labels, scores, threshold)

@@ -11,15 +11,11 @@ def learning_rate(train: Train, step: int, total_steps: int) -> float:
     warmup = round(train.warmup * total_steps)
     if step < warmup:
         return train.lr * (step + 1) / warmup
-    return (
-        train.lr if train.schedule == "constant" else train.lr * (total_steps - step) / (total_steps - warmup)
-    )
+    return train.lr if train.schedule == "constant" else train.lr * (total_steps - step) / (total_steps - warmup)
 
 
 class Optimiser:
-    def __init__(
-        self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler
-    ) -> None:
+    def __init__(self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler) -> None:
         self.steps = 0
         self.decay = 1.0  # the factor by which a weight with no gradient has shrunk so far
         self._train, self._total_steps, self._scaler = train, total_steps, scaler

@@ -116,9 +116,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def figures(metrics: Mapping[str, float | None], names: tuple[str, ...]) -> str:
-    return "  ".join(
-        f"{name} {metrics[name]:.4f}" for name in dict.fromkeys(names) if metrics[name] is not None
-    )
+    return "  ".join(f"{name} {metrics[name]:.4f}" for name in dict.fromkeys(names) if metrics[name] is not None)
 
 
 def settings_line(params: Mapping[str, Any]) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from conan_ray.config.settings import Config
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.nli import to_nli_rows
+from conan_ray.data.pairs import with_stored_task
 from conan_ray.data.writing import write_table
 from conan_ray.errors import UserError
 
@@ -21,14 +22,14 @@ def convert(config: Config, output: Path, data_dir: Path | None = None, nli: boo
         seed=config.data_seed,
         for_training=False,
     )
-    tables = dict(data.splits)
+    tables = {name: with_stored_task(pairs, config.task or data.task) for name, pairs in data.splits.items()}
     if nli:
         train = tables.get("train", tables.get("all"))
         if train is None:
             raise UserError(f"--nli converts the train split, and {config.data} has only {', '.join(tables)}")
         rows = to_nli_rows(train, config.data_seed)
         named = rows.set_column(rows.column_names.index("label"), "label", rows["nli_label"])
-        tables["train_nli"] = named.drop_columns("nli_label")
+        tables["train_nli"] = with_stored_task(named.drop_columns("nli_label"), None)
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -88,9 +88,7 @@ class Monitor:
         except Exception as error:
             traceback.print_exc()
             if not self._tracking_failed:
-                self._console.say(
-                    f"MLflow is behind ({type(error).__name__}, see {self._run.log}). Training goes on."
-                )
+                self._console.say(f"MLflow is behind ({type(error).__name__}, see {self._run.log}). Training goes on.")
             self._tracking_failed = True
         for number in leaders[keep:]:
             shutil.rmtree(folders[number], ignore_errors=True)

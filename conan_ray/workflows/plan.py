@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from conan_ray.config.loading import settings_of, with_settings
+from conan_ray.config.loading import settings_of
 from conan_ray.config.settings import DEFAULT_TRIALS, Config
 from conan_ray.config.space import MAX_GRID_POINTS, Space, applies
 from conan_ray.data.pairs import PairData
@@ -31,9 +31,7 @@ class Plan:
 
     def experiment(self) -> dict[str, Any]:
         """What a repeated name must repeat."""
-        settings = {
-            n: v for n, v in settings_of(self.config).items() if not n.startswith(_NOT_THE_EXPERIMENT)
-        }
+        settings = {n: v for n, v in settings_of(self.config).items() if not n.startswith(_NOT_THE_EXPERIMENT)}
         del settings["data"]  # the same rows may move
         revisions = {f"revision of {name}": model.revision for name, model in self.pretrained.items()}
         return settings | revisions | {"data digest": self.data.digest}
@@ -45,10 +43,10 @@ class Plan:
     def first_config(self) -> Config:
         """The starting point, with the first value of each setting whose stated one is not in the space."""
         firsts = {name: self.space.values(name)[0] for name in self.space.dimensions}
-        return with_settings(self.config, firsts | self.space.start())
+        return self.space.config_at(firsts | self.space.start())
 
     def trial_config(self, record: TrialRecord) -> Config:
-        return with_settings(self.config, record.params | {"seeds": [record.seed]})
+        return self.space.config_at(record.params | {"seeds": [record.seed]})
 
     def describe_trial(self, record: TrialRecord) -> tuple[dict[str, Any], dict[str, str]]:
         """The settings that shaped a trial's model, and its tags."""
@@ -59,9 +57,7 @@ class Plan:
             for name, value in settings.items()
             if applies(name, settings) and not name.startswith(("search.", "resources.", "seeds"))
         }
-        return _stated(used) | {"seed": record.seed}, {
-            "model_revision": self.pretrained[config.model].revision
-        }
+        return _stated(used) | {"seed": record.seed}, {"model_revision": self.pretrained[config.model].revision}
 
 
 def make_plan(config: Config, data: PairData) -> Plan:
@@ -74,9 +70,7 @@ def make_plan(config: Config, data: PairData) -> Plan:
     slots = _needed_slots(space, pretrained, tokenizers)
     for name, split in data.splits.items():
         if missing := sorted({slot.column for slot in slots} - set(split.column_names)):
-            raise UserError(
-                f"the text patterns need the columns {', '.join(missing)}, which the {name} split lacks"
-            )
+            raise UserError(f"the text patterns need the columns {', '.join(missing)}, which the {name} split lacks")
     return Plan(config, data, space, _count_trials(space), pretrained, tokenizers, slots)
 
 
@@ -92,12 +86,10 @@ def _needed_slots(
     space: Space, pretrained: Mapping[str, Pretrained], tokenizers: Mapping[str, SentenceTokenizer]
 ) -> list[Slot]:
     """Builds the patterns at the corners of the space, which also refuses any that cannot be built."""
-    shaping = [
-        name for name in space.dimensions if name.startswith("pattern.") or name in ("model", "max_length")
-    ]
+    shaping = [name for name in space.dimensions if name.startswith("pattern.") or name in ("model", "max_length")]
     slots = set()
     for corner in space.corners(*shaping):
-        config = with_settings(space.config, corner)
+        config = space.config_at(corner)
         max_length = min(config.max_length, pretrained[config.model].max_length)
         slots.update(slots_of(build_templates(config.pattern, tokenizers[config.model], 0, max_length)))
     if "paraphrase" in space.values("task"):

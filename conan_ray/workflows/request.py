@@ -42,6 +42,4 @@ def read_request(
     if not searching:
         search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid")
     pattern = with_ranked_templates(config.pattern)
-    return replace(
-        config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search
-    ), data
+    return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data

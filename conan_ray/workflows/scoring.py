@@ -82,9 +82,7 @@ def predict(model: str, source: str, output: Path, config: Config, storage: str 
         scores[whole] = _score(classifier, pairs.filter(whole), Console(sys.stderr))
     write_table(_with_scores(rows, pa.array(scores, mask=~whole), classifier.threshold), output)
     positives = int((scores[whole] > classifier.threshold).sum())
-    unscored = f" {counted(int((~whole).sum()), 'row')} with a missing sentence got no score." * (
-        not whole.all()
-    )
+    unscored = f" {counted(int((~whole).sum()), 'row')} with a missing sentence got no score." * (not whole.all())
     return f"Wrote {counted(len(rows), 'row')} to {output}, {positives:,} predicted positive.{unscored}"
 
 
@@ -92,9 +90,7 @@ def predict(model: str, source: str, output: Path, config: Config, storage: str 
 def _opened(model: str, storage: str | None) -> Iterator["PairClassifier"]:
     """`model` is a folder, or an MLflow URI as in summary.json."""
     if not model.startswith("runs:/") and not Path(model).expanduser().is_dir():
-        raise UserError(
-            f"there is no saved model at {model}: name a folder such as ~/conan_results/NAME/best"
-        )
+        raise UserError(f"there is no saved model at {model}: name a folder such as ~/conan_results/NAME/best")
     from conan_ray.model.classifier import PairClassifier
 
     with TemporaryDirectory() as scratch:

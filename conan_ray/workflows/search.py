@@ -44,13 +44,11 @@ def run_search(plan: Plan, run: RunFolder, searching: bool, started: float) -> N
         placement, streams = _prepare(plan, run, searching, console)
         revisions = ", ".join(model.revision for model in plan.pretrained.values())
         tags = {"data_digest": plan.data.digest, "model_revision": revisions}
-        tracker = Tracker(
-            run.path, plan.data.name, search_id, plan.search_params(), tags, plan.describe_trial
-        )
+        tracker = Tracker(run.path, plan.data.name, search_id, plan.search_params(), tags, plan.describe_trial)
         budget = plan.config.search.time_budget
         deadline = started + budget if budget else None
         study = start_study_actor(run.journal, plan.space, plan.trials, deadline)
-        runner = Runner(plan.config, study, plan.pretrained, streams, placement, run.trials)
+        runner = Runner(plan.space, study, plan.pretrained, streams, placement, run.trials)
         monitor = Monitor(study, plan, run, tracker, console, placement.concurrent_trials, deadline)
         status = "failed"
         try:
@@ -100,9 +98,7 @@ def _place(plan: Plan, searching: bool) -> Placement:
     config = plan.config
     parameters = max(model.parameters for model in plan.pretrained.values())
     useful_gpus = 1 if searching else max(config.train.batch_size // _ROWS_PER_GPU, 1)
-    placement = place(
-        config.resources, cluster_nodes(), plan.trials if searching else 1, parameters, useful_gpus
-    )
+    placement = place(config.resources, cluster_nodes(), plan.trials if searching else 1, parameters, useful_gpus)
     if placement.device == "cpu" and "fp16" in plan.space.values("train.precision"):
         raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
     return placement
@@ -144,8 +140,6 @@ def _conclude(
     try:
         tracker.log_result(winner, test, run.summary)
     except Exception as error:
-        console.say(
-            f"MLflow is behind ({type(error).__name__}). Repeat with --name {run.path.name} to update it."
-        )
+        console.say(f"MLflow is behind ({type(error).__name__}). Repeat with --name {run.path.name} to update it.")
     for line in closing_lines(summary, run, started):
         console.say(line)

@@ -70,9 +70,7 @@ class RunFolder:
                 raise UserError(f"{self.path} holds other files than a run's: choose another --name")
             lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
-            raise UserError(
-                f"another job is running in {self.path}: wait for it, or choose another --name"
-            ) from None
+            raise UserError(f"another job is running in {self.path}: wait for it, or choose another --name") from None
         except OSError as error:
             raise UserError(f"cannot write results to {self.path}: {error.strerror}") from None
         with lock:
@@ -102,9 +100,7 @@ class RunFolder:
             if before.get(name) != stated.get(name)
         ]
         if changes:
-            raise UserError(
-                f"{self.path} holds another experiment: {'; '.join(changes)}. Choose another --name."
-            )
+            raise UserError(f"{self.path} holds another experiment: {'; '.join(changes)}. Choose another --name.")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -38,9 +38,7 @@ def levy_holt(rows):
 
 
 def paws(rows):
-    return "id\tsentence1\tsentence2\tlabel\r\n" + "".join(
-        f"{n}\ta{n}\tb{n}\t{n % 2}\r\n" for n in range(rows)
-    )
+    return "id\tsentence1\tsentence2\tlabel\r\n" + "".join(f"{n}\ta{n}\tb{n}\t{n % 2}\r\n" for n in range(rows))
 
 
 def test_levy_holt_puts_the_hypothesis_first_and_cuts_train_from_dev(load):
@@ -94,9 +92,7 @@ MRPC = '\ufeffQuality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t1\t2\t" Go\t"Leave
 
 
 def test_mrpc_keeps_bare_quotes_and_finds_dev_by_id_pair(load):
-    data = load(
-        "mrpc", {"msr_paraphrase_train.txt": MRPC, "dev_ids.tsv": "1\t3\n", "msr_paraphrase_test.txt": MRPC}
-    )
+    data = load("mrpc", {"msr_paraphrase_train.txt": MRPC, "dev_ids.tsv": "1\t3\n", "msr_paraphrase_test.txt": MRPC})
     assert (data.task, data.metric) == ("paraphrase", "f1")
     assert rows_of(data, "train") == [('" Go', '"Leave"', 1)]
     assert rows_of(data, "dev") == [('Stay "', "Sit", 0)]
@@ -108,9 +104,7 @@ def test_glue_s_mrpc_test_file_is_not_taken_for_labelled(load):
 
 
 def test_parade_uses_the_binary_label(load):
-    content = (
-        'Four-class labels\tBinary labels\tEntity\tDefinition1\tDefinition2\n1\t0\tbit\t"a" digit\ta flag\n'
-    )
+    content = 'Four-class labels\tBinary labels\tEntity\tDefinition1\tDefinition2\n1\t0\tbit\t"a" digit\ta flag\n'
     assert rows_of(load("parade", {"PARADE_test.txt": content}), "test") == [('"a" digit', "a flag", 0)]
 
 
@@ -191,9 +185,7 @@ def publish(server, write, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("archive", "requests"), [(None, 3), ("gztar", 1), ("zip", 1)])
-def test_a_benchmark_is_downloaded_once_to_the_cache(
-    archive, requests, publish, server, tmp_path, monkeypatch
-):
+def test_a_benchmark_is_downloaded_once_to_the_cache(archive, requests, publish, server, tmp_path, monkeypatch):
     publish(archive)
     monkeypatch.delenv("CONAN_DATA_DIR", raising=False)
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
@@ -240,9 +232,7 @@ def test_the_environment_names_the_folder_or_its_parent(folder, write, tmp_path,
 def test_every_file_of_a_downloadable_release_has_an_address():
     for name in BENCHMARKS.keys() - {"paws_qqp"}:
         release = BENCHMARKS[name].layouts[-1]
-        assert {file for _, files in release.splits.values() for file in files} == set(
-            BENCHMARKS[name].downloads
-        )
+        assert {file for _, files in release.splits.values() for file in files} == set(BENCHMARKS[name].downloads)
 
 
 PUBLISHED_ROWS = {

@@ -33,9 +33,7 @@ def labels_of(data):
 )
 def test_usual_names_are_understood_and_some_tell_the_task(header, task, load):
     data = load(f"{header}\nfirst,second,1\n")
-    assert data.splits["all"].to_pylist() == [
-        {"id": 0, "premise": "first", "hypothesis": "second", "label": 1}
-    ]
+    assert data.splits["all"].to_pylist() == [{"id": 0, "premise": "first", "hypothesis": "second", "label": 1}]
     assert (data.name, data.task, data.metric) == ("pairs", task, "average_precision")
 
 

@@ -167,9 +167,7 @@ def test_a_quoted_header_settles_what_quotes_mean(write):
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(
-    st.lists(
-        st.tuples(*[st.text("ab \"',;\n", max_size=6).map("x{}y".format)] * 2, st.integers(0, 1)), min_size=1
-    ),
+    st.lists(st.tuples(*[st.text("ab \"',;\n", max_size=6).map("x{}y".format)] * 2, st.integers(0, 1)), min_size=1),
     st.sampled_from(["\t", ",", ";"]),
 )
 def test_properly_quoted_text_comes_back_or_is_refused_but_never_misread(tmp_path_factory, rows, separator):

@@ -64,9 +64,7 @@ def test_every_pair_stands_in_both_directions(split):
 
 def test_no_predicate_pair_is_repeated_or_shared_between_splits():
     uses = Counter(
-        (stem(row["premise_predicate"]), stem(row["hypothesis_predicate"]))
-        for split in SPLITS
-        for row in read(split)
+        (stem(row["premise_predicate"]), stem(row["hypothesis_predicate"])) for split in SPLITS for row in read(split)
     )
     # Each split holds both directions, so checking ordered pairs covers the unordered ones.
     assert [pair for pair, count in uses.items() if count > 1] == []
@@ -84,7 +82,5 @@ def test_both_classes_are_well_represented(split):
 def test_overlap_and_length_do_not_give_the_label_away(split, scorer):
     rows = read(split)
     labels = [int(row["label"]) for row in rows]
-    scores = [
-        scorer(set(row["premise"].lower().split()), set(row["hypothesis"].lower().split())) for row in rows
-    ]
+    scores = [scorer(set(row["premise"].lower().split()), set(row["hypothesis"].lower().split())) for row in rows]
     assert 0.4 < roc_auc_score(labels, scores) < 0.6

@@ -67,9 +67,7 @@ def test_an_unlabelled_test_file_is_replaced_by_held_out_rows(write, tmp_path):
     assert "The test split has no labelled pairs." in data.notes
 
 
-@pytest.mark.parametrize(
-    ("source", "message"), [("mrcp", "none of: sample, levy_holt"), ("a.csv", "no such")]
-)
+@pytest.mark.parametrize(("source", "message"), [("mrcp", "none of: sample, levy_holt"), ("a.csv", "no such")])
 def test_a_wrong_source(source, message):
     with pytest.raises(UserError, match=message):
         load_pairs(source)
@@ -112,9 +110,7 @@ def test_a_hugging_face_data_set_is_read_by_its_class_names(monkeypatch):
         classes = datasets.ClassLabel(names=["entailment", "not_entailment"])
         return datasets.Dataset.from_dict(content).cast_column("label", classes)
 
-    hub = {
-        ("acme/glue", "rte"): {"train": split([0, 1]), "validation": split([1, 1]), "test": split([-1, -1])}
-    }
+    hub = {("acme/glue", "rte"): {"train": split([0, 1]), "validation": split([1, 1]), "test": split([-1, -1])}}
     monkeypatch.setattr(datasets, "load_dataset", lambda *key: datasets.DatasetDict(hub[key]))
     data = load_pairs("hf:acme/glue:rte", for_training=False)
     assert data.name == "glue_rte"

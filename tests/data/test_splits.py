@@ -28,10 +28,7 @@ def as_table(rows):
 
 
 def rows_of(pairs):
-    return [
-        tuple(row.values())
-        for row in pairs.select([n for n in HEADER if n in pairs.column_names]).to_pylist()
-    ]
+    return [tuple(row.values()) for row in pairs.select([n for n in HEADER if n in pairs.column_names]).to_pylist()]
 
 
 def either_way(row):

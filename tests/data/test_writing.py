@@ -34,9 +34,7 @@ def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
 
 
 def test_other_types(tmp_path):
-    table = pa.table(
-        {"day": [datetime.date(2020, 5, 1)], "tags": [["a"]], "none": [None], "x": [float("nan")]}
-    )
+    table = pa.table({"day": [datetime.date(2020, 5, 1)], "tags": [["a"]], "none": [None], "x": [float("nan")]})
     write_table(table, tmp_path / "out.csv")
     write_table(table, tmp_path / "out.jsonl")
     assert cells(tmp_path / "out.csv")[1] == ["2020-05-01", '["a"]', "", "nan"]

@@ -1,11 +1,11 @@
 # The search with no arguments: small enough for a laptop with two cores.
 data: sample
 model: cross-encoder/nli-MiniLM2-L6-H768
-head: keep
+head: auto
 train: {epochs: 2, batch_size: 16}
 search:
   trials: 4
-  time_budget: 4m
+  time_budget: 3m30s
   space:
     pattern.type: [alpha, beta]
     pattern.n: [1, 2, 5]

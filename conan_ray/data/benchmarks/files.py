@@ -43,9 +43,7 @@ def _find_folder(name: str, data_dir: str | Path | None) -> Path:
 
 
 def _present_splits(layout: Layout, folder: Path) -> list[str]:
-    return [
-        split for split, (_, files) in layout.splits.items() if all((folder / f).is_file() for f in files)
-    ]
+    return [split for split, (_, files) in layout.splits.items() if all((folder / f).is_file() for f in files)]
 
 
 def _download_missing(benchmark: Benchmark, layout: Layout, folder: Path) -> None:

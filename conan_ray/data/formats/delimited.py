@@ -66,9 +66,7 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare:
     except _BadRowError as bare_error:
         # The reading that got further is likelier the file's own.
         raise max(quoted_error, bare_error, key=lambda error: error.line) from None
-    notes.append(
-        f"{path.name}: quotes are read as part of the text, as line {quoted_error.line} has a bare one."
-    )
+    notes.append(f"{path.name}: quotes are read as part of the text, as line {quoted_error.line} has a bare one.")
     return chunks
 
 

@@ -77,9 +77,7 @@ def to_array(values: Sequence[Any]) -> pa.Array:
 
 def to_text_array(values: Sequence[Any]) -> pa.Array:
     """NaN, which pandas writes for an empty cell, is the one value unequal to itself."""
-    return pa.array(
-        [None if value is None or value != value else str(value) for value in values], pa.string()
-    )
+    return pa.array([None if value is None or value != value else str(value) for value in values], pa.string())
 
 
 def no_header_error(origin: str, first_rows: Iterable[tuple[int, Sequence[str]]]) -> UserError:

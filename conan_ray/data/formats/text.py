@@ -51,6 +51,4 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             number = count + 1 + error.object[: error.start].count(b"\n")
-            raise UserError(
-                f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8."
-            ) from error
+            raise UserError(f"{path}, line {number}: this is not {encoding} text. Save the file as UTF-8.") from error

@@ -1,0 +1,27 @@
+import functools
+import os
+
+import pytest
+from hypothesis import settings
+
+from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
+
+# Before Ray or MLflow is imported. No test may reach the developer's own cluster, store or results.
+os.environ.update(NO_TELEMETRY | SINGLE_MACHINE | {"HF_HUB_OFFLINE": "1", "AWS_EC2_METADATA_DISABLED": "true"})
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CONAN_STORAGE"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A function from an architecture, and optionally NLI classes, to a checkpoint's folder."""
+    from tests.tiny import build_model
+
+    @functools.cache
+    def folder_of(architecture="roberta", classes=None):
+        return build_model(tmp_path_factory.mktemp(architecture), architecture, classes)
+
+    return folder_of

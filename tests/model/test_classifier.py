@@ -1,0 +1,140 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from conan_ray import PairClassifier, UserError
+from conan_ray.model.classes import accepted_classes, class_names, combine_patterns
+from conan_ray.model.pretrained import find_pretrained
+from conan_ray.training.loop import fit
+from tests.tiny import ARCHITECTURES, Recorder, learnable_pairs, make_classifier, make_config, training_data
+
+NLI = ("CONTRADICTION", "NEUTRAL", "ENTAILMENT")
+
+
+@pytest.fixture(scope="module")
+def saved(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    make_classifier(make_config(tiny_model())).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(("task", "pattern"), [("entailment", "alpha"), ("paraphrase", "none")])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_each_architecture_trains_saves_and_reloads(tiny_model, tmp_path, architecture, task, pattern):
+    config = make_config(tiny_model(architecture), task=task, pattern__type=pattern, pattern__k=3, train__epochs=1)
+    classifier, pairs = make_classifier(config), learnable_pairs(9, seed=5)
+    untrained = classifier.score(pairs)
+    fit(classifier, training_data(classifier), config, 0, Recorder())
+    scores = classifier.score(pairs)
+    assert np.abs(scores - untrained).max() > 1e-4
+
+    classifier.save_pretrained(tmp_path)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+    loaded = PairClassifier.from_pretrained(tmp_path, "cpu")
+    np.testing.assert_allclose(loaded.score(pairs), scores, atol=1e-7)
+    assert loaded.threshold == classifier.threshold
+    one_by_one = [loaded.score(pairs.slice(row, 1))[0] for row in range(len(pairs))]
+    np.testing.assert_allclose(one_by_one, scores, atol=1e-5)
+
+
+def test_scoring_needs_neither_ray_nor_mlflow(saved):
+    program = (
+        "import sys; from conan_ray import PairClassifier\n"
+        "model = PairClassifier.from_pretrained(sys.argv[1])\n"
+        "print(model.predict([('a b', 'c')]).dtype, {'ray', 'mlflow', 'optuna'} & set(sys.modules))"
+    )
+    result = subprocess.run([sys.executable, "-c", program, saved], capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == ("bool set()\n", "")
+
+
+@pytest.mark.parametrize("pattern", ["none", "alpha", "text"])
+def test_a_paraphrase_score_ignores_the_order_of_the_sentences(tiny_model, pattern):
+    settings = {"head": "keep", "pattern__type": pattern, "max_length": 48}
+    pairs = [(row["premise"] * 3, row["hypothesis"] * 2) for row in learnable_pairs(12).to_pylist()]
+    swapped = [pair[::-1] for pair in pairs]
+    both, one = (
+        make_classifier(make_config(tiny_model(classes=NLI), task=task, **settings))
+        for task in ("paraphrase", "entailment")
+    )
+    np.testing.assert_array_equal(both.score(pairs), both.score(swapped))
+    assert not np.allclose(one.score(pairs), one.score(swapped), atol=1e-4)
+    np.testing.assert_allclose(both.score(pairs), np.minimum(one.score(pairs), one.score(swapped)), atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [NLI, ("entailment", "neutral", "contradiction"), ("no", "Entails")])
+def test_a_kept_head_scores_as_the_checkpoint_does(tiny_model, classes):
+    folder, pair = tiny_model(classes=classes), ("Ann won", "Ann played")
+    inputs = hf.AutoTokenizer.from_pretrained(folder)(*pair, return_tensors="pt")
+    p = hf.AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits[0].softmax(-1).tolist()
+    entails = p.pop(next(index for index, name in enumerate(classes) if name.lower().startswith("entail")))
+    kept, new = (
+        make_classifier(
+            make_config(folder, task="paraphrase" if head == "new" else "entailment", head=head, pattern__type="none")
+        )
+        for head in ("keep", "new")
+    )
+    assert kept.score([pair])[0] == pytest.approx(entails - max(p), abs=1e-6)
+    for layer in ("dense", "out_proj"):
+        kept_weight, new_weight = (getattr(c.network.model.classifier, layer).weight for c in (kept, new))
+        assert not torch.equal(kept_weight, new_weight)
+
+
+def test_scores_follow_equation_4_and_confident_ones_do_not_tie():
+    logits = torch.tensor([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]]).log()
+    assert combine_patterns(logits, 1, np.zeros(3, bool)) == pytest.approx(0.8 - 0.7)
+    assert combine_patterns(logits, 1, np.array([False, True, True])) == pytest.approx(0.8 - 0.4)
+    confident = combine_patterns(torch.tensor([[[0.0, 20.0]], [[0.0, 21.0]]]), 1, np.zeros(1, bool))
+    assert confident[0] < confident[1] < 1
+
+
+def test_a_negative_accepts_its_named_class_or_else_all_but_entailment():
+    classes = class_names(dict(enumerate(NLI)))
+    assert accepted_classes(classes, True, "entailment") == [False, False, True]
+    assert accepted_classes(classes, False, "neutral") == [False, True, False]
+    assert accepted_classes(classes, False, None) == [True, True, False]
+    assert accepted_classes(["entailment", "not_entailment"], False, "neutral") == [False, True]
+
+
+def test_odd_input_is_scored_or_refused_by_name(saved):
+    classifier = PairClassifier.from_pretrained(saved)
+    assert classifier.score([]).shape == (0,)
+    assert np.isfinite(classifier.score([("", "x"), ("long " * 5000, "\U0001f600")])).all()
+    for pairs in (("Ann won", "Ann played"), [("a", None)], [("a", "b", "c")]):
+        with pytest.raises(UserError, match="item 0"):
+            classifier.score(pairs)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("conan.json", json.dumps({"format": 99}), "format 99"),
+        ("conan.json", None, "not a saved model"),
+        ("model.safetensors", "cut short", "damaged"),
+        ("tokenizer.json", None, "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused(saved, tmp_path, file, content, message):
+    target = shutil.copytree(saved, tmp_path / "model") / file
+    target.unlink() if content is None else target.write_text(content)
+    with pytest.raises(UserError, match=message):
+        PairClassifier.from_pretrained(target.parent)
+
+
+def test_a_checkpoint_that_cannot_serve_is_refused(tiny_model, tmp_path):
+    with pytest.raises(UserError, match="cannot load the model 'nobody/nothing'"):
+        find_pretrained("nobody/nothing")
+    with pytest.raises(UserError, match="no model folder"):
+        find_pretrained("./missing")
+    shutil.copy(Path(tiny_model(), "config.json"), tmp_path)
+    with pytest.raises(UserError, match="no usable tokenizer"):
+        find_pretrained(str(tmp_path))
+    shutil.copy(Path(tiny_model(), "tokenizer.json"), tmp_path)
+    with pytest.raises(UserError, match="cannot load the model"):
+        find_pretrained(str(tmp_path)).fetch_weights()

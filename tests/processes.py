@@ -1,0 +1,93 @@
+"""Running the commands as a user would, and watching what they start."""
+
+import ipaddress
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+class Command:
+    """A running command, with every process and listening address that it has been seen to have."""
+
+    def __init__(self, *arguments, env=None, cpus=None, cwd=ROOT):
+        self.process = subprocess.Popen(
+            list(map(str, arguments)),
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            cwd=cwd,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=cpus and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cpus])),
+        )
+        self.family, self.listening = set(), set()
+
+    def watch(self):
+        with suppress(psutil.Error):
+            parent = psutil.Process(self.process.pid)
+            self.family |= {parent, *parent.children(recursive=True)}
+        for member in self.family:
+            with suppress(psutil.Error):
+                if member.is_running():
+                    self.listening |= {c.laddr.ip for c in member.net_connections() if c.status == "LISTEN"}
+
+    def wait_until(self, condition, seconds=180):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert self.process.poll() is None, self.process.communicate()
+            assert time.monotonic() < deadline
+            self.watch()
+            time.sleep(0.3)
+
+    def finish(self, expected_status=0, seconds=400):
+        for _ in range(seconds):
+            self.watch()
+            with suppress(subprocess.TimeoutExpired):
+                self.stdout, self.stderr = self.process.communicate(timeout=1)
+                break
+        else:
+            self.kill()
+            raise AssertionError(f"hung: {self.process.communicate()}")
+        assert self.process.returncode == expected_status, self.stdout + self.stderr
+        return self
+
+    def kill(self):
+        self.watch()
+        for member in self.family:
+            with suppress(psutil.Error):
+                member.kill()
+
+    def survivors(self):
+        alive = psutil.wait_procs(self.family, timeout=15)[1]
+        return [member for member in alive if member.status() != psutil.STATUS_ZOMBIE]
+
+    def listened_only_on_loopback(self):
+        addresses = [ipaddress.ip_address(ip.removeprefix("::ffff:")) for ip in self.listening]
+        return bool(addresses) and all(address.is_loopback for address in addresses)
+
+
+def conan(*arguments, **options):
+    return Command(BIN / "conan-ray", *arguments, **options)
+
+
+def settings(**values):
+    """`--set` arguments; dotted names are spelt with two underscores."""
+    return [part for name, value in values.items() for part in ("--set", f"{name.replace('__', '.')}={value}")]
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -1,0 +1,154 @@
+"""The commands that start no Ray, and the mistakes that must be caught before it starts."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+import ray
+
+from conan_ray import PairClassifier
+from conan_ray.cli import main
+from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
+from conan_ray.data.loading import load_pairs
+from conan_ray.workflows.monitor import seconds_left
+from tests.tiny import learnable_pairs, make_classifier, make_config
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONAN_STORAGE", str(tmp_path / "results"))
+    monkeypatch.setattr(ray, "init", lambda *args, **kwargs: pytest.fail("Ray was started"))
+
+    def invoke(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        output = capsys.readouterr()
+        assert stop.value.code == status, output
+        return output.err if status else output.out
+
+    return invoke
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    classifier = make_classifier(make_config(tiny_model()))
+    classifier.spec.threshold = float(classifier.score(learnable_pairs(20)).mean())
+    classifier.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "train.epoch=2"], "Did you mean train.epochs"),
+        (["--set", "train.epochs"], "KEY=VALUE"),
+        (["missing.yaml"], "cannot read the settings file"),
+        (["--data", "missing.csv"], "missing.csv"),
+        (["--data", "untold.csv"], "add --task"),
+        (["--model", "nobody/nothing"], "cannot load the model 'nobody/nothing'"),
+        (["--model", "TINY", "--set", "head=keep"], "head: keep needs an NLI checkpoint"),
+        (["--model", "TINY", "--set", "head=new", "--set", "max_length=8", "--set", "pattern.k=9"], "no room"),
+        (
+            [
+                "--model",
+                "TINY",
+                "--set",
+                "head=new",
+                "--set",
+                "pattern.type=text",
+                "--set",
+                "pattern.templates=['{premise_left} {hypo}']",
+            ],
+            "premise_left",
+        ),
+        (["--set", "seeds=[1, 2]"], "tune takes one seed"),
+        (["--name", "../elsewhere"], "--name must be"),
+        (["--trials", "0"], "search.trials must be at least 1"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_ray_starts(run, tiny_model, tmp_path, arguments, message):
+    pyarrow.csv.write_csv(learnable_pairs(200).rename_columns(["id", "s1", "s2", "label"]), "untold.csv")
+    tiny = tiny_model()
+    error = run("tune", *(tiny if part == "TINY" else part for part in arguments), status=1).splitlines()[-1]
+    assert error.startswith("Error: ")
+    assert message in error
+    assert not (tmp_path / "results").exists()
+
+
+def test_the_sample_runs_on_an_encoder_with_no_nli_head(tiny_model):
+    from conan_ray.workflows.plan import make_plan
+    from conan_ray.workflows.request import read_request
+
+    for task in ("entailment", "paraphrase"):
+        for searching in (True, False):
+            plan = make_plan(*read_request(None, {"model": tiny_model(), "task": task}, None, searching))
+            assert plan.first_config().head == "new"
+
+
+def test_help_loads_no_heavy_library():
+    program = "import sys, conan_ray.cli; print({'torch', 'ray', 'mlflow', 'pyarrow', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_predict_keeps_every_row_and_column(run, model, tmp_path):
+    rows = [["007", "Ann won", "Ann played", "x"], ["=1+1", "", "Bo left", ""], ["N/A", "a dog", 'a, "b"', "y"]]
+    with (tmp_path / "in.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["key", "premise", "hypothesis", "score"], *rows])
+    assert "1 row with a missing sentence" in run("predict", model, "in.csv", "-o", "out.jsonl")
+    written = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [list(row.values())[:4] for row in written] == rows
+    classifier, pairs = PairClassifier.from_pretrained(model), [rows[0][1:3], rows[2][1:3]]
+    assert [row["conan_score"] for row in written[::2]] == pytest.approx(classifier.score(pairs))
+    assert [row["prediction"] for row in written[::2]] == classifier.predict(pairs).tolist()
+    assert (written[1]["conan_score"], written[1]["prediction"]) == (None, None)
+    assert "overwrite the input" in run("predict", model, "in.csv", "-o", "in.csv", status=1)
+    assert "no saved model" in run("predict", "nowhere", "in.csv", "-o", "out.csv", status=1)
+
+
+def test_evaluate_takes_the_threshold_that_is_asked_for(run, model, tmp_path):
+    def evaluate(*options):
+        return json.loads(run("evaluate", model, "--json", *options))
+
+    pyarrow.csv.write_csv(learnable_pairs(20), "pairs.csv")
+    saved = evaluate("--data", "pairs.csv", "--scores", "scores.parquet")
+    assert (saved["rows"], saved["threshold"]) == (20, PairClassifier.from_pretrained(model).threshold)
+    scored = pyarrow.parquet.read_table("scores.parquet").to_pylist()
+    assert saved["accuracy"] == sum(row["label"] == row["prediction"] for row in scored) / 20
+    assert evaluate("--data", "pairs.csv", "--threshold", "-1")["recall"] == 1
+    tuned = [evaluate("--data", "sample", "--threshold", "dev", "--split", split) for split in ("dev", "test")]
+    assert tuned[0]["threshold"] == tuned[1]["threshold"] != saved["threshold"]
+    assert "has no dev split" in run("evaluate", model, "--data", "pairs.csv", "--threshold", "dev", status=1)
+    assert "between -1 and 1" in run("evaluate", model, "--data", "pairs.csv", "--threshold", "nan", status=1)
+
+
+def test_convert_writes_what_training_would_read_and_keeps_the_task(run, tmp_path):
+    pyarrow.csv.write_csv(learnable_pairs(20).rename_columns(["id", "question1", "question2", "label"]), "q.csv")
+    run("convert", "q.csv", "-o", "out", "--nli")
+    assert pyarrow.parquet.read_table("out/all.parquet").equals(load_pairs("q.csv", for_training=False).splits["all"])
+    labels = pyarrow.parquet.read_table("out/train_nli.parquet")["label"].to_pylist()
+    assert (len(labels), labels.count("entailment"), len(set(labels))) == (30, 20, 3)
+    assert load_pairs("out/all.parquet", for_training=False).task == "paraphrase"
+
+
+def test_ray_asks_no_cloud_and_reports_nothing():
+    program = """
+import os, sys
+from ray._common.usage import usage_lib as usage
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
+print(usage.get_cloud_from_metadata_requests(), usage.usage_stats_enabled(), repr(usage._usage_stats_report_url()))
+"""
+    result = subprocess.run([sys.executable, "-c", program], env=NO_TELEMETRY | SINGLE_MACHINE, capture_output=True)
+    assert result.stdout == b"unknown False ''\n"
+
+
+def test_the_time_left_counts_running_and_waiting_trials():
+    assert seconds_left([(0.0, 5)], took=[], unfinished=3, at_once=1) is None
+    assert seconds_left([(0.25, 10)], took=[], unfinished=3, at_once=1) == 30 + 2 * 40
+    assert seconds_left([(0.5, 10), (0.5, 10)], took=[8], unfinished=6, at_once=2) == (20 + 4 * 8) / 2
+    assert seconds_left([(0.5, 100)], took=[8], unfinished=1, at_once=4) == 100

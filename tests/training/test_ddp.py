@@ -1,0 +1,50 @@
+"""The loop on real processes: the number of ranks must not change the experiment."""
+
+import os
+import socket
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from conan_ray.model import batch
+from conan_ray.training.loop import fit
+from tests.tiny import Recorder, learnable_pairs, make_classifier, make_config, training_data
+
+
+def train_each(cases):
+    results = []
+    for config, sizes in cases:
+        classifier, recorder = make_classifier(config), Recorder()
+        outcome = fit(classifier, training_data(classifier, *sizes), config, 0, recorder)
+        results.append((classifier.score(learnable_pairs(20, seed=3)), outcome.best, recorder.evaluations))
+    return results
+
+
+def rank_main(rank, ranks, folder, cases):
+    torch.set_num_threads(1)
+    batch.TOKEN_BUDGET["cpu"] = 200  # so that ranks differ in their number of micro-batches
+    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=ranks)
+    torch.save(train_each(cases), folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_three_ranks_train_what_one_does(tiny_model, tmp_path):
+    exact = {"train__dropout": 0, "train__epochs": 2, "train__batch_size": 10}
+    cases = [
+        (make_config(tiny_model(), **exact), (43, 14)),
+        (make_config(tiny_model(), pattern__n=1, **exact), (2, 2)),  # fewer rows than ranks
+        (make_config(tiny_model("xlnet"), task="paraphrase", pattern__type="none", **exact), (21, 8)),
+    ]
+    context = torch.multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.tiny"])
+    torch.multiprocessing.start_processes(rank_main, (3, tmp_path, cases), nprocs=3, start_method="forkserver")
+    ranks = [torch.load(tmp_path / f"{rank}.pt", weights_only=False) for rank in range(3)]
+    for case, (scores, best, curve) in enumerate(train_each(cases)):
+        for results in ranks:
+            np.testing.assert_allclose(results[case][0], scores, atol=1e-4)
+            assert results[case][1].metrics["rows"] == best.metrics["rows"] == cases[case][1][1]
+        np.testing.assert_allclose([e.loss for e in ranks[0][case][2]], [e.loss for e in curve], atol=1e-5)
+        assert ranks[1][case][2] == []  # only rank 0 reports

@@ -1,0 +1,32 @@
+# CONAN (Schmitt and Schütze 2021) on Levy/Holt with roberta-base.
+# `train` gives the paper's n=5, k=2; `tune` runs its whole grid.
+data: levy_holt
+negatives: 0
+data_seed: 0
+task: entailment
+model: FacebookAI/roberta-base
+head: new
+max_length: 256
+metric: auc
+threshold: dev
+seeds: [0]
+pattern: {type: alpha, n: 5, k: 2, layout: separate}
+train:
+  lr: 2.72e-5
+  epochs: 5
+  batch_size: 10
+  dropout: 0.1
+  weight_decay: 1.43e-3
+  schedule: linear
+  warmup: 0
+  clip: 1
+  patience: null
+  evals_per_epoch: 1
+  precision: fp32
+search:
+  sampler: grid
+  prune: false
+  space:
+    pattern.type: [alpha, beta]
+    pattern.n: [1, 5, 10, 25, 50, 75, 100]
+    pattern.k: {low: 1, high: 10}

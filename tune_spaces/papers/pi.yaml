@@ -1,0 +1,25 @@
+# The PI2NLI paper's `pi` baseline, for `train`: two classes, each pair read one way. --data picks another
+# benchmark (on QQP, add --set train.evals_per_epoch=2), and --model FacebookAI/roberta-large the plain encoder.
+data: mrpc
+negatives: 0
+data_seed: 0
+task: entailment
+model: ynie/roberta-large-snli_mnli_fever_anli_R1_R2_R3-nli
+head: new
+max_length: 156
+metric: f1
+threshold: 0
+seeds: [0, 1, 2, 3, 4]
+pattern: {type: none}
+train:
+  lr: 1.0e-5
+  epochs: 100  # the paper has no limit; patience ends the run
+  batch_size: 32
+  dropout: 0.1
+  weight_decay: 1.0e-3
+  schedule: constant
+  warmup: 0
+  clip: null
+  patience: 6
+  evals_per_epoch: 1
+  precision: fp32

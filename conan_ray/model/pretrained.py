@@ -47,7 +47,8 @@ class Pretrained:
 
     def new_classifier(self, config: Config, seed: int, plain: bool = False) -> PairClassifier:
         """The classifier before training. Its new weights depend on the seed alone."""
-        assert config.task is not None and config.head != "auto", "the plan settles these"
+        assert config.task is not None  # the plan settles these two
+        assert config.head != "auto"
         source, revision = self._source()
         architecture = AutoConfig.from_pretrained(source, revision=revision)
         had_head = _has_classification_head(architecture)

@@ -46,7 +46,7 @@ class Pattern(Section):
     type: Literal["alpha", "beta", "text", "none"] = "alpha"
     n: int = 5
     k: int = 2
-    layout: Literal["separate"] = "separate"
+    layout: Literal["separate", "shared"] = "separate"
     templates: tuple[str, ...] | None = None  # None: the built-in ones
     antipatterns: tuple[str, ...] | None = None  # None: built-in ones, but only beside built-in templates
     file: str | None = None  # ranked templates, of which the top n are used

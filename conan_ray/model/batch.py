@@ -1,6 +1,6 @@
 """Sequences as tensors, for the padded and for the packed encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,43 +11,56 @@ from conan_ray.model.patterns import TokenSequence
 
 # Tokens in one pass. A CPU is fastest while activations stay in its cache; a GPU wants to be filled.
 TOKEN_BUDGET = {"cpu": 2048, "cuda": 16384}
+PADDING = -1  # in place of a branch
 
 
 class Batch(NamedTuple):
     """A padded grid of sequences, and which of its cells the packed encoder computes."""
 
-    ids: torch.Tensor  # [sequences, length]
-    type_ids: torch.Tensor  # [sequences, length]
-    mask: torch.Tensor  # [sequences, length], true for real tokens
+    ids: torch.Tensor  # [sequences, length], as are the next three
+    type_ids: torch.Tensor
+    positions: torch.Tensor
+    branches: torch.Tensor  # 0 for text, from 1 for the patterns of the shared layout, or PADDING
     cells: torch.Tensor  # [tokens], ascending indices into the flattened grid
-    firsts: torch.Tensor  # [sequences], where each one begins among the cells
+    sources: torch.Tensor  # [sequences * length], each computed cell's place among the tokens
+    reads: torch.Tensor  # [outputs], the tokens that the head reads
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+        return Batch(*(send(tensor, device) for tensor in self))
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Through pinned memory, since any other copy to a GPU may wait for its queue."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def collate(
-    sequences: Sequence[TokenSequence],
-    pad_id: int,
-    pad_left: bool = False,
-    min_length: int = 0,
-    min_tokens: int = 0,
+    sequences: Sequence[TokenSequence], pad_id: int, pad_left: bool = False, min_length: int = 0, min_tokens: int = 0
 ) -> Batch:
     """Padding cells make up `min_tokens`, so that shapes repeat and kernels built for them are reused."""
     lengths = np.array([len(sequence.ids) for sequence in sequences])
     length = max(int(lengths.max()), min_length)
-    mask = np.arange(length) < lengths[:, None]
+    real = np.arange(length) < lengths[:, None]
     if pad_left:
-        mask = mask[:, ::-1].copy()
-    ids = np.full(mask.shape, pad_id)
-    ids[mask] = np.fromiter(chain.from_iterable(sequence.ids for sequence in sequences), np.int64)
-    type_ids = np.zeros_like(ids)
-    type_ids[mask] = np.fromiter(chain.from_iterable(sequence.type_ids for sequence in sequences), np.int64)
-    computed = mask.flatten()
+        real = real[:, ::-1]
+
+    def grid(rows: Iterable[Iterable[int]], padding: int = 0) -> np.ndarray:
+        values = np.full(real.shape, padding)
+        values[real] = np.fromiter(chain.from_iterable(rows), np.int64)
+        return values
+
+    ids, type_ids = grid((s.ids for s in sequences), pad_id), grid(s.type_ids for s in sequences)
+    if sequences[0].branches:
+        positions, branches = grid(s.positions for s in sequences), grid((s.branches for s in sequences), PADDING)
+        is_read = (branches > 0) & (positions == 0)
+    else:
+        positions, branches = (real.cumsum(1) - 1) * real, np.where(real, 0, PADDING)
+        is_read = real & (positions == 0)
+    computed = real.flatten()
     computed[np.flatnonzero(~computed)[: max(min_tokens - int(lengths.sum()), 0)]] = True
-    cells = np.flatnonzero(computed)
-    firsts = np.searchsorted(cells, np.arange(len(sequences)) * length)
-    return Batch(*map(torch.from_numpy, (ids, type_ids, mask, cells, firsts)))
+    sources = np.maximum(computed.cumsum() - 1, 0)
+    arrays = (ids, type_ids, positions, branches, np.flatnonzero(computed), sources, sources[is_read.flatten()])
+    return Batch(*map(torch.from_numpy, arrays))
 
 
 def under_budget(ascending_lengths: Sequence[int], budget: int) -> Iterator[slice]:

@@ -115,7 +115,7 @@ class PairClassifier:
         return np.concatenate([np.empty(0), *scores])
 
     def _chunks(self, table: pa.Table) -> Iterator[pa.Table]:
-        rows = _SEQUENCES_PER_CHUNK // len(self._scored_templates)
+        rows = _SEQUENCES_PER_CHUNK // sum(template.outputs for template in self._scored_templates)
         return (table.slice(start, rows) for start in range(0, len(table), rows))
 
     @torch.no_grad()
@@ -137,9 +137,9 @@ class PairClassifier:
                 if on_scored:
                     on_scored(sum(lengths[run]) * pairs_per_token)
         position = {sequence: index for index, sequence in enumerate(distinct)}
-        in_order = torch.cat(logits).cpu()[[position[sequence] for sequence in sequences]]
-        by_direction = in_order.view(len(tokens), -1, len(self.templates), len(self.classes))
-        anti = np.array([template.anti for template in self.templates])
+        in_order = torch.cat(logits).cpu().view(len(distinct), -1)[[position[sequence] for sequence in sequences]]
+        anti = np.array([template.anti for template in self.templates for _ in range(template.outputs)])
+        by_direction = in_order.view(len(tokens), -1, len(anti), len(self.classes))
         return combine_patterns(by_direction, self.classes.index("entailment"), anti).min(axis=1)
 
 

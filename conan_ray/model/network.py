@@ -7,14 +7,11 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from conan_ray.model.batch import Batch, collate
+from conan_ray.model.batch import PADDING, Batch, collate
 from conan_ray.model.kernels import use_fast_layers
 from conan_ray.model.packed import can_pack, enable_packing, packed_logits
 from conan_ray.model.patterns import TokenSequence
 from conan_ray.model.precision import keep_in_fp32
-
-# oneDNN compiles a kernel for each new shape, so token counts are rounded up to a multiple of this.
-_TOKEN_STEP = 16
 
 
 class Network(nn.Module):
@@ -42,16 +39,26 @@ class Network(nn.Module):
         return self.model.device
 
     def collate(self, sequences: Sequence[TokenSequence]) -> Batch:
-        tokens = sum(len(sequence.ids) for sequence in sequences)
-        rounded = tokens + -tokens % _TOKEN_STEP
-        return collate(sequences, self.pad_id, self._pad_left, min_tokens=rounded).to(self.device)
+        """Sizes are rounded up, since oneDNN compiles a kernel, and CUDA captures a graph, for each new shape."""
+        lengths = [len(sequence.ids) for sequence in sequences]
+        if self.packed and self.device.type == "cuda":
+            length, tokens = coarse(max(lengths), least_step=16), coarse(sum(lengths), least_step=64)
+        else:
+            length, tokens = 0, sum(lengths) + -sum(lengths) % 16
+        return collate(sequences, self.pad_id, self._pad_left, length, tokens).to(self.device)
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        """[sequences, classes]"""
+        """[outputs, classes]: one row per sequence or, in the shared layout, per branch."""
         if self.packed:
             return packed_logits(self.model, batch, self._with_type_ids)
         type_ids = {"token_type_ids": batch.type_ids} if self._with_type_ids else {}
-        return self.model(input_ids=batch.ids, attention_mask=batch.mask.long(), **type_ids).logits
+        return self.model(input_ids=batch.ids, attention_mask=(batch.branches != PADDING).long(), **type_ids).logits
+
+
+def coarse(size: int, least_step: int) -> int:
+    """`size` rounded up to one of eight values per doubling."""
+    step = max(2 ** (size.bit_length() - 4), least_step)
+    return size + -size % step
 
 
 def head_modules(model: PreTrainedModel) -> list[nn.Module]:

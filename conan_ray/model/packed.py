@@ -4,10 +4,11 @@ Only attention sees the padded grid. The last layer is finished only for the tok
 """
 
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from conan_ray.model.batch import Batch
@@ -20,8 +21,17 @@ _AFTER_LAST_ATTENTION = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "electra"), "encoder.layer.{}.attention.output"),
     "distilbert": "transformer.layer.{}.sa_layer_norm",
 }
+# Not cuDNN's, which builds a plan for each new shape.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class _Packing(NamedTuple):
+    batch: Batch
+    bias: torch.Tensor
+
+
 # A context variable, since hooks take no arguments and threads may score with one model at once.
-_batch: ContextVar[Batch] = ContextVar("packed_batch")
+_packing: ContextVar[_Packing] = ContextVar("packing")
 
 
 def can_pack(config: PreTrainedConfig) -> bool:
@@ -38,27 +48,31 @@ def enable_packing(model: PreTrainedModel) -> None:
     AttentionInterface.register(ATTENTION, _attention)
     model.set_attn_implementation(ATTENTION)
     name = _AFTER_LAST_ATTENTION[model.config.model_type].format(model.config.num_hidden_layers - 1)
-    model.base_model.get_submodule(name).register_forward_pre_hook(_keep_first_tokens)
+    model.base_model.get_submodule(name).register_forward_pre_hook(_keep_read_tokens)
 
 
 def packed_logits(model: PreTrainedModel, batch: Batch, with_type_ids: bool) -> torch.Tensor:
-    positions = (batch.cells % batch.ids.shape[1]) * batch.mask.view(-1)[batch.cells]
-    inputs = {
-        "input_ids": batch.ids.view(-1)[batch.cells],
-        "position_ids": positions + first_position(model.config),
-    }
+    grids = {"input_ids": batch.ids, "position_ids": batch.positions + first_position(model.config)}
     if with_type_ids:
-        inputs["token_type_ids"] = batch.type_ids.view(-1)[batch.cells]
-    token = _batch.set(batch)
+        grids["token_type_ids"] = batch.type_ids
+    token = _packing.set(_Packing(batch, _attention_bias(batch)))
     try:
-        return model(**{name: row[None] for name, row in inputs.items()}).logits
+        return model(**{name: grid.view(-1)[batch.cells][None] for name, grid in grids.items()}).logits
     finally:
-        _batch.reset(token)
+        _packing.reset(token)
 
 
-def _keep_first_tokens(_: torch.nn.Module, states: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    # [1, tokens, hidden] to [sequences, 1, hidden], which the stock head reads as it would a padded batch
-    return tuple(state[0].index_select(0, _batch.get().firsts)[:, None] for state in states)
+def _attention_bias(batch: Batch) -> torch.Tensor:
+    """[sequences, 1, length, length]: every token sees the text and its own branch."""
+    keys, queries = batch.branches[:, None, None, :], batch.branches[:, None, :, None]
+    device = keys.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return torch.where((keys == 0) | ((keys == queries) & (keys > 0)), 0, -torch.inf).to(dtype)
+
+
+def _keep_read_tokens(_: torch.nn.Module, states: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    # [1, tokens, hidden] to [outputs, 1, hidden], which the stock head reads as it would a padded batch
+    return tuple(state.squeeze(0).index_select(0, _packing.get().batch.reads)[:, None] for state in states)
 
 
 def _attention(
@@ -71,49 +85,42 @@ def _attention(
     dropout: float = 0.0,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    batch = _batch.get()
+    batch, bias = _packing.get()
     query, key, value = (
-        _Spread.apply(states[0].transpose(0, 1), batch.cells, batch.ids.numel())
-        .unflatten(0, batch.ids.shape)
-        .transpose(1, 2)
+        _Spread.apply(states.squeeze(0).transpose(0, 1), batch).unflatten(0, batch.ids.shape).transpose(1, 2)
         for states in (query, key, value)
     )  # [sequences, heads, length, head size]
-    visible = batch.mask[:, None, None, :]
     if dropout and query.device.type == "cpu":  # torch has no fused CPU kernel with dropout
-        logits = (query @ key.mT).float().mul(scaling).masked_fill(~visible, -torch.inf)
-        output = cheap_dropout(logits.softmax(-1), dropout) @ value
+        weights = torch.add(bias, (query @ key.mT).float(), alpha=scaling).softmax(-1)
+        output = cheap_dropout(weights, dropout) @ value
     else:
-        output = F.scaled_dot_product_attention(query, key, value, visible, dropout, scale=scaling)
-    grid = output.transpose(1, 2).flatten(0, 1)
-    return _Collect.apply(grid, batch.cells)[None], None
-
-
-def _spread(rows: torch.Tensor, cells: torch.Tensor, size: int) -> torch.Tensor:
-    grid = rows.new_zeros(size, *rows.shape[1:])
-    return grid.index_copy_(0, cells, rows)
+        with sdpa_kernel(_ATTENTION_KERNELS):
+            output = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=scaling)
+    return _Collect.apply(output.transpose(1, 2).flatten(0, 1), batch)[None], None
 
 
 class _Spread(torch.autograd.Function):
-    """Packed rows into the grid. Cells are distinct, so unlike in torch's indexing no gradient needs a sum."""
+    """Packed rows into the grid. Padding gets any row, since nothing reads it and so no gradient reaches it."""
 
     @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, cells: torch.Tensor, size: int) -> torch.Tensor:
-        ctx.cells = cells
-        return _spread(rows, cells, size)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return gradient.index_select(0, ctx.cells), None, None
-
-
-class _Collect(torch.autograd.Function):
-    """The inverse of `_Spread`."""
-
-    @staticmethod
-    def forward(ctx: Any, grid: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-        ctx.cells, ctx.size = cells, len(grid)
-        return grid.index_select(0, cells)
+    def forward(ctx: Any, rows: torch.Tensor, batch: Batch) -> torch.Tensor:
+        ctx.batch = batch
+        return rows.index_select(0, batch.sources)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _spread(gradient, ctx.cells, ctx.size), None
+        return gradient.index_select(0, ctx.batch.cells), None
+
+
+class _Collect(torch.autograd.Function):
+    """The grid's cells as packed rows. They are distinct, so unlike in torch's indexing no gradient is a sum."""
+
+    @staticmethod
+    def forward(ctx: Any, grid: torch.Tensor, batch: Batch) -> torch.Tensor:
+        ctx.batch = batch
+        return grid.index_select(0, batch.cells)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        grid = gradient.new_zeros(len(ctx.batch.sources), *gradient.shape[1:])
+        return grid.index_copy_(0, ctx.batch.cells, gradient), None

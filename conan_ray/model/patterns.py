@@ -1,7 +1,7 @@
 """Patterns: how a pair of sentences becomes the sequences that the encoder reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ Piece = Slot | list[int]
 class TokenSequence(NamedTuple):
     ids: tuple[int, ...]
     type_ids: tuple[int, ...]
+    positions: tuple[int, ...] = ()  # these two only in the shared layout
+    branches: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Template:
 
     pieces: tuple[tuple[Piece, int], ...]
     anti: bool = False  # an antipattern fits a non-entailment
+    # In the shared layout, the tokens of every pattern. `pieces` hold the first one's.
+    shared: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        """How many rows of logits one sequence gives."""
+        return len(self.shared) or 1
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -39,7 +48,7 @@ class Template:
 
     def swapped(self) -> "Template":
         pieces = ((piece.swapped() if isinstance(piece, Slot) else piece, kind) for piece, kind in self.pieces)
-        return Template(tuple(pieces), self.anti)
+        return replace(self, pieces=tuple(pieces))
 
     def fill(self, row: Mapping[str, list[int]], max_length: int) -> TokenSequence:
         """The sequence for one tokenised pair. If it is too long its longest sentences are cut."""
@@ -51,11 +60,23 @@ class Template:
             tokens = row[piece.name][:longest] if isinstance(piece, Slot) else piece
             ids += tokens
             type_ids += [type_id] * len(tokens)
-        return TokenSequence(tuple(ids), tuple(type_ids))
+        return self._branched(ids, type_ids) if self.shared else TokenSequence(tuple(ids), tuple(type_ids))
 
     def count_cut(self, tokens: pa.Table, max_length: int) -> int:
         lengths = sum(pc.list_value_length(tokens[slot.name]).to_numpy() for slot in self.slots)
         return int(np.sum(lengths > max_length - len(self.fixed_ids)))
+
+    def _branched(self, ids: list[int], type_ids: list[int]) -> TokenSequence:
+        """The text once, then per pattern a first token and its own, at the positions that they would have had."""
+        spots = [position for position, token in enumerate(ids) if token in self.shared[0]]
+        text = [position for position in range(len(ids)) if position not in spots]
+        positions = (*text, *(0, *spots) * self.outputs)
+        return TokenSequence(
+            ids=(*(ids[position] for position in text), *(token for own in self.shared for token in (ids[0], *own))),
+            type_ids=tuple(type_ids[position] for position in positions),
+            positions=positions,
+            branches=(0,) * len(text) + tuple(i + 1 for i in range(self.outputs) for _ in range(len(spots) + 1)),
+        )
 
 
 def pattern_token_count(pattern: Pattern) -> int:
@@ -69,6 +90,8 @@ def build_templates(
         tokens = np.arange(pattern_token_count(pattern)).reshape(pattern.n, pattern.k) + first_pattern_token
         frame = tokenizer.frame(1)
         templates = [_framed(frame, [_continuous(own, pattern.type)]) for own in tokens.tolist()]
+        if pattern.layout == "shared":
+            templates = [replace(templates[0], shared=tuple(map(tuple, tokens.tolist())))]
     elif pattern.type == "text":
         templates = [
             _framed(tokenizer.frame(1), [_written(text, tokenizer)], anti)

@@ -14,7 +14,10 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
         raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
     if precision != "auto":
         return precision
-    return "bf16" if has_native_bf16(device) else "fp32"
+    if has_native_bf16(device):
+        return "bf16"
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+    return "fp16" if has_tensor_cores else "fp32"
 
 
 def has_native_bf16(device: torch.device) -> bool:

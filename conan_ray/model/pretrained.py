@@ -18,7 +18,7 @@ from conan_ray.errors import UserError
 from conan_ray.model.classes import NEW_CLASSES, class_names
 from conan_ray.model.classifier import ModelSpec, PairClassifier, load_model, quiet_transformers
 from conan_ray.model.network import head_modules
-from conan_ray.model.packed import first_position
+from conan_ray.model.packed import can_pack, first_position
 from conan_ray.model.patterns import pattern_token_count
 
 
@@ -28,6 +28,7 @@ class Pretrained:
     folder: Path
     revision: str  # the hub's commit, or a digest of a local folder's files
     is_nli: bool
+    packs: bool
     max_length: int
     parameters: int
 
@@ -108,6 +109,7 @@ def find_pretrained(name: str) -> Pretrained:
         folder=folder,
         revision=_digest(folder) if local.is_dir() else folder.name,
         is_nli=_has_classification_head(architecture) and "entailment" in class_names(architecture.id2label),
+        packs=can_pack(architecture),
         max_length=min(tokenizer.model_max_length, positions or tokenizer.model_max_length),
         parameters=skeleton.num_parameters(),
     )

@@ -40,7 +40,8 @@ class TrainingData:
 class Example(NamedTuple):
     sequence: TokenSequence
     accepted: list[bool]  # per class
-    weight: float  # its share of the global batch's loss
+    weight: float  # each output's share of the global batch's loss
+    outputs: int
 
 
 class Item(NamedTuple):
@@ -89,7 +90,8 @@ def share_of(items: list[Item], classifier: PairClassifier, rank: int, ranks: in
                 entails=bool(row["label"]) != template.anti,
                 nli_label=None if template.anti else row.get("nli_label"),
             ),
-            1 / count[template.anti] if mine else 0.0,
+            1 / (count[template.anti] * template.outputs) if mine else 0.0,
+            template.outputs,
         )
         for row, template in mine or work[:1]
     ]

@@ -7,6 +7,7 @@ import torch
 
 from conan_ray.config.settings import Train
 from conan_ray.model.classifier import PairClassifier
+from conan_ray.model.patterns import pattern_token_count
 from conan_ray.model.precision import resolve_precision
 from conan_ray.training.batches import Item, share_of
 from conan_ray.training.embeddings import CompactEmbeddings
@@ -31,7 +32,8 @@ class Updater:
         network = classifier.network
         self.precision = resolve_precision(train.precision, network.device)
         fixed = [token for template in classifier.templates for token in template.fixed_ids]
-        reachable = np.concatenate([token_ids, fixed, classifier.tokenizer.all_special_ids])
+        learned = np.arange(pattern_token_count(classifier.spec.pattern)) + classifier.spec.first_pattern_token
+        reachable = np.concatenate([token_ids, fixed, learned, classifier.tokenizer.all_special_ids])
         self._embeddings = CompactEmbeddings(network.model, reachable)
         scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
         self._gradients = Gradients(network, self.precision, team.size, scaler)
@@ -56,6 +58,6 @@ class Updater:
         if snapshot.weights is not None:
             for parameter, weights in zip(network.parameters(), snapshot.weights, strict=True):
                 parameter.copy_(weights)
-        network.zero_grad()
+        self._gradients.release()
         network.eval()
         self._embeddings.restore(snapshot.decay)

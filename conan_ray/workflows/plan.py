@@ -90,6 +90,10 @@ def _needed_slots(
     slots = set()
     for corner in space.corners(*shaping):
         config = space.config_at(corner)
+        if config.pattern.continuous and config.pattern.layout == "shared" and not pretrained[config.model].packs:
+            raise UserError(
+                f"pattern.layout shared needs a BERT, RoBERTa, XLM-R, ELECTRA or DistilBERT model, not {config.model}"
+            )
         max_length = min(config.max_length, pretrained[config.model].max_length)
         slots.update(slots_of(build_templates(config.pattern, tokenizers[config.model], 0, max_length)))
     if "paraphrase" in space.values("task"):

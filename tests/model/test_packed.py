@@ -79,7 +79,7 @@ def test_a_batch_computes_every_real_token_and_finds_each_first_one(lengths, min
     batch = collate(sequences, pad_id=-1, min_tokens=min_tokens)
     packed = batch.ids.view(-1)[batch.cells]
     assert packed[packed >= 0].tolist() == [token for sequence in sequences for token in sequence.ids]
-    assert packed[batch.firsts].tolist() == [sequence.ids[0] for sequence in sequences]
+    assert packed[batch.reads].tolist() == [sequence.ids[0] for sequence in sequences]
     assert len(packed) == min(max(min_tokens, sum(lengths)), batch.ids.numel())
 
 

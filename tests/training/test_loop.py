@@ -5,6 +5,7 @@ from torch.nn.functional import cross_entropy
 
 from conan_ray.config.settings import Train
 from conan_ray.model import batch as batch_module
+from conan_ray.model.network import Network
 from conan_ray.training import batches
 from conan_ray.training.batches import global_batches, pattern_groups, share_of, steps_per_epoch
 from conan_ray.training.events import Verdict
@@ -153,8 +154,28 @@ def test_antipatterns_train_on_the_flipped_label_and_have_their_own_mean(tiny_mo
     classifier = make_classifier(make_config(tiny_model(), pattern__type="text", **texts))
     positive = next(training_data(classifier).windows(2)).to_pylist()[1]
     examples = share_of([batches.Item(positive, classifier.templates)], classifier, rank=0, ranks=1)
-    assert [example[1:] for example in examples] == [
+    assert [example[1:3] for example in examples] == [
         ([True, False], 1),
         ([False, True], 0.5),
         ([False, True], 0.5),
     ]
+
+
+def test_running_out_of_memory_gives_the_same_update_in_smaller_pieces(tiny_model, monkeypatch):
+    config = make_config(tiny_model(), train__dropout=0, train__epochs=1)
+    expected, forward, sizes = weights_of(trained(config)[0]), Network.forward, []
+
+    def forward_on_a_small_card(network, batch):
+        if network.training:
+            sizes.append(len(batch.cells))
+            if sizes[-1] > room:
+                raise torch.OutOfMemoryError
+        return forward(network, batch)
+
+    monkeypatch.setattr(Network, "forward", forward_on_a_small_card)
+    room = 200
+    torch.testing.assert_close(weights_of(trained(config)[0]), expected, atol=2e-5, rtol=0)
+    assert max(sizes) > room
+    room = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        trained(config)

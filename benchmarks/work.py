@@ -1,0 +1,22 @@
+"""What every contender is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Work:
+    model: str
+    device: str
+    precision: str
+    n: int  # patterns of k tokens; 0 for a plain sentence pair
+    k: int
+    batch_size: int
+    rounds: list[pa.Table]  # the same pairs for every contender; the first round warms up
+
+
+# A contender does its set-up and tokenising, and returns what is timed: one round, by its number.
+Round = Callable[[int], object]
+Contender = Callable[[Work], Round]

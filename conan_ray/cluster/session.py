@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 
 from conan_ray.cluster.environment import SINGLE_MACHINE
 from conan_ray.errors import UserError
+
+_LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")
 
 
 @contextmanager
@@ -17,20 +19,38 @@ def ray_session() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    if address := os.environ.get("RAY_ADDRESS"):
-        try:
-            ray.init()
-        except ConnectionError as error:
-            raise UserError(f"cannot reach the Ray cluster at RAY_ADDRESS={address}: {error}") from error
-    else:
-        os.environ.update(SINGLE_MACHINE)
-        ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read that variable when it was imported
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        _stay_on_loopback()
         # Ray counts the machine's cores, not those that a scheduler or `taskset` gave this process.
         ray.init(address="local", include_dashboard=False, num_cpus=_granted_cpus())
+    else:
+        _join(address)
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {address}, which takes submitted jobs: run this through `ray job submit`, "
+            "or unset RAY_ADDRESS to run on this machine"
+        )
+    # Ray turns 127.0.0.1 into the machine's outer address, where a head from `conan-ray start` does not listen.
+    local_head = services.find_bootstrap_address(None) or ""
+    if local_head.startswith(_LOOPBACK) and address.startswith(("auto", *_LOOPBACK)):
+        _stay_on_loopback()
+    try:
+        ray.init()
+    except ConnectionError as error:
+        raise UserError(f"cannot reach the Ray cluster at RAY_ADDRESS={address}: {error}") from error
+
+
+def _stay_on_loopback() -> None:
+    os.environ.update(SINGLE_MACHINE)
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read its variable on import
 
 
 def _granted_cpus() -> int | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from string import Formatter
 
 from conan_ray.config.settings import MAX_PATTERNS, Pattern
+from conan_ray.config.text import PART_COLUMNS, SIDES
 from conan_ray.errors import UserError
 
 BUILT_IN_TEMPLATES = (
@@ -22,8 +23,7 @@ BUILT_IN_ANTIPATTERNS = (
     "{premise}, rather than {hypothesis}.",
 )
 
-SIDES = ("premise", "hypothesis")
-TEXT_COLUMNS = tuple(side + part for side in SIDES for part in ("", "_left", "_predicate", "_right"))
+TEXT_COLUMNS = SIDES + PART_COLUMNS
 # Ranked files use these names for the predicates.
 _ALIASES = {"prem": "premise_predicate", "hypo": "hypothesis_predicate"}
 

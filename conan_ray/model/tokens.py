@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
+from conan_ray.config.text import clean_text, other_side
+
 
 class Slot(NamedTuple):
     """A text column as it stands in a sequence. Most tokenizers give a word another id after a space."""
@@ -20,8 +22,7 @@ class Slot(NamedTuple):
         return f"{self.column}_ids_spaced" if self.spaced else f"{self.column}_ids"
 
     def swapped(self) -> "Slot":
-        side, underscore, part = self.column.partition("_")
-        return Slot(("hypothesis" if side == "premise" else "premise") + underscore + part, self.spaced)
+        return Slot(other_side(self.column), self.spaced)
 
 
 class SentenceTokenizer:
@@ -49,7 +50,7 @@ class SentenceTokenizer:
         """The pairs' labels, and one column of token ids per slot."""
         columns = {name: pairs[name] for name in ("label", "nli_label") if name in pairs.column_names}
         for slot in slots:
-            sentences = pc.utf8_trim_whitespace(pairs[slot.column].fill_null("")).combine_chunks()
+            sentences = clean_text(pairs[slot.column]).combine_chunks()
             distinct = sentences.dictionary_encode()
             space = " " if slot.spaced else ""
             ids = self.encode([text and space + text for text in distinct.dictionary.to_pylist()])

@@ -14,6 +14,17 @@ from conan_ray.data.pairs import PairData
 from conan_ray.errors import UserError
 
 
+def load_stated_pairs(config: Config, data_dir: Path | None, for_training: bool) -> PairData:
+    return load_pairs(
+        config.data,
+        data_dir=data_dir,
+        columns=config.columns,
+        negatives=config.negatives,
+        seed=config.data_seed,
+        for_training=for_training,
+    )
+
+
 def read_request(
     settings_file: Path | None, fixed: Mapping[str, Any], data_dir: Path | None, searching: bool
 ) -> tuple[Config, PairData]:
@@ -23,13 +34,7 @@ def read_request(
     Space(config)  # checks it, before any data is read
     if searching and len(config.seeds) > 1:
         raise UserError(f"tune takes one seed, not {list(config.seeds)}; train takes several")
-    data = load_pairs(
-        config.data,
-        data_dir=data_dir,
-        columns=config.columns,
-        negatives=config.negatives,
-        seed=config.data_seed,
-    )
+    data = load_stated_pairs(config, data_dir, for_training=True)
     task = config.task or data.task or next(iter(config.search.space.get("task", ())), None)
     if task is None:
         raise UserError(
@@ -40,6 +45,7 @@ def read_request(
         config = build_config(read_settings(packaged_space("sample" if is_sample else task)), fixed)
     search = config.search
     if not searching:
-        search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid")
+        budget = search.time_budget if "search.time_budget" in fixed else None
+        search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid", time_budget=budget)
     pattern = with_ranked_templates(config.pattern)
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data

@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conan_ray.config.settings import Config
-from conan_ray.data.loading import load_pairs, load_unlabelled
+from conan_ray.data.loading import load_unlabelled
 from conan_ray.data.writing import check_output_path, write_table
 from conan_ray.errors import UserError
 from conan_ray.workflows.console import Console, counted
+from conan_ray.workflows.request import load_stated_pairs
 from conan_ray.workflows.storage import storage_folder
 
 if TYPE_CHECKING:
@@ -37,14 +38,7 @@ def evaluate(
     if scores_file:
         check_output_path(scores_file)
     stated_threshold = None if threshold in ("saved", "dev") else _number(threshold)
-    data = load_pairs(
-        config.data,
-        data_dir=data_dir,
-        columns=config.columns,
-        negatives=config.negatives,
-        seed=config.data_seed,
-        for_training=False,
-    )
+    data = load_stated_pairs(config, data_dir, for_training=False)
     split = split or ("all" if "all" in data.splits else "test")
     for needed in (split, "dev") if threshold == "dev" else (split,):
         if needed not in data.splits:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from conan_ray.config.settings import Columns, Task
+from conan_ray.config.text import PART_COLUMNS
 from conan_ray.data.formats.rows import missing_columns_error
-from conan_ray.data.pairs import PART_COLUMNS
 from conan_ray.errors import UserError
 
 Names = tuple[str, ...]
@@ -83,7 +83,12 @@ def find_label(names: Sequence[str], columns: Columns, place: str) -> str | None
 
 
 def find_group(names: Sequence[str], columns: Columns, place: str) -> Names:
-    return tuple(_find(name, names, place) for name in as_tuple(columns.group))
+    """Unless the setting says otherwise, a column called group that has no other role."""
+    wanted = as_tuple(columns.group)
+    if columns.group is None:
+        taken = (*as_tuple(columns.premise), *as_tuple(columns.hypothesis), *as_tuple(columns.label))
+        wanted = tuple({"group"} & set(map(_plain, names)) - set(map(_plain, taken)))
+    return tuple(_find(name, names, place) for name in wanted)
 
 
 def _plain(name: str) -> str:

@@ -20,7 +20,10 @@ USUAL_LABELS = {
     **dict.fromkeys((*_FALSE, "neutral", "contradiction"), 0),
     **{f"{negation}_{name}": 0 for negation in ("not", "non", "no") for name in _CLASSES},
 }
-NO_LABEL = {"", "_", "?", "nan", "na", "n/a", "null", "#n/a", "#value!", "#ref!", "#div/0!", "#name?"}
+NO_LABEL = {
+    *("", "_", "__", "\u2013", "\u2014", "?", "nan", "na", "n/a", "<na>", "null", "none", "nil", "undefined", "\\n"),
+    *("#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
+}
 
 
 def _plain(value: str | bool) -> str:

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conan_ray.config.settings import Columns
+from conan_ray.config.text import SIDES
 from conan_ray.data.benchmarks.catalog import BENCHMARKS
 from conan_ray.data.benchmarks.files import read_benchmark
 from conan_ray.data.columns import find_sentences, has_sentences
 from conan_ray.data.formats.rows import Rows, to_text_array
 from conan_ray.data.negatives import add_negatives
-from conan_ray.data.pairs import SIDES, SPLITS, PairData, count_positives
+from conan_ray.data.pairs import SPLITS, PairData, count_positives
 from conan_ray.data.reading import PairReader, file_of, read_sentences
 from conan_ray.data.sources import read_source, source_name
 from conan_ray.data.splitting import hold_out
@@ -52,14 +53,15 @@ def load_pairs(
     if for_training and "all" in splits:
         splits["train"] = splits.pop("all")
     if for_training and "train" not in splits:
-        raise UserError(f"{source} has no labelled train split, only {' and '.join(splits)}")
+        raise UserError(" ".join([f"{source} has no labelled train split, only {' and '.join(splits)}.", *notes]))
     # A benchmark's held-out splits are the same rows for every command.
     if "train" in splits and (for_training or benchmark):
-        _complete_splits(splits, seed, notes)
+        _complete_splits(splits, reader.group, seed, notes)
     if negatives:
         add_negatives(splits, negatives, seed, notes)
     if for_training:
         _require_both_classes(source, splits, drew_negatives=negatives > 0)
+        splits = {name: t.select([c for c in t.column_names if c != "group"]) for name, t in splits.items()}
 
     return PairData(
         name=source if benchmark or source == "sample" else source_name(source),
@@ -106,9 +108,9 @@ def _read_splits(reader: PairReader, chunks: dict[str, list[Rows]], notes: list[
     return splits
 
 
-def _complete_splits(splits: dict[str, pa.Table], seed: int, notes: list[str]) -> None:
+def _complete_splits(splits: dict[str, pa.Table], group: tuple[str, ...], seed: int, notes: list[str]) -> None:
     if missing := [split for split in SPLITS if split not in splits]:
-        by_group = " and each group" if "group" in splits["train"].column_names else ""
+        by_group = f" and each group (column {', '.join(map(repr, group))})" if group else ""
         hold_out(splits, missing, seed)
         notes.append(
             f"Held {' and '.join(missing)} out of train (data_seed {seed}), "
@@ -128,17 +130,17 @@ def _require_both_classes(source: str, splits: dict[str, pa.Table], *, drew_nega
             f"{source} has only negative pairs to train on. Check the setting columns.positive. "
             "(The setting negatives helps only where all pairs are positive.)"
         )
+    grouped = " To split without the group column, set columns.group to []." * ("group" in splits["train"].column_names)
     for split, count in positives.items():
         if count in (0, len(splits[split])):
             raise UserError(
                 f"{source} has too few pairs or groups of one class: {split} has {count} positive and "
                 f"{len(splits[split]) - count} negative, and each split needs both. Add pairs, or have "
-                "negative ones drawn with the setting negatives."
+                f"negative ones drawn with the setting negatives.{grouped}"
             )
 
 
 def _number(pairs: pa.Table) -> pa.Table:
-    pairs = pairs.select([name for name in pairs.column_names if name != "group"])
     return pairs.add_column(0, "id", pa.array(np.arange(len(pairs), dtype=np.int64)))
 
 

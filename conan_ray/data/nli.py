@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from conan_ray.config.text import other_side
 from conan_ray.data.keys import seeded
 
 NLI_LABELS = ("entailment", "neutral", "contradiction")
-_OTHER_SIDE = {"premise": "hypothesis", "hypothesis": "premise"}
 
 
 def to_nli_rows(batch: pa.Table, seed: int) -> pa.Table:
@@ -26,9 +26,7 @@ def to_nli_rows(batch: pa.Table, seed: int) -> pa.Table:
 
     columns = {}
     for name in rows.column_names:
-        side, underscore, part = name.partition("_")
         columns[name] = rows[name]
-        if side in _OTHER_SIDE:
-            twin = _OTHER_SIDE[side] + underscore + part
+        if (twin := other_side(name)) != name:
             columns[name] = pc.if_else(swap, rows[twin] if twin in rows.column_names else "", rows[name])
     return pa.table({**columns, "nli_label": pa.array(NLI_LABELS).take(classes)})

@@ -10,11 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conan_ray.config.settings import Metric, Task
+from conan_ray.config.text import SIDES
 from conan_ray.data.keys import pair_keys
 
-SIDES = ("premise", "hypothesis")
-PARTS = ("left", "predicate", "right")
-PART_COLUMNS = tuple(f"{side}_{part}" for side in SIDES for part in PARTS)
 SPLITS = ("train", "dev", "test")
 _TASK_KEY = b"conan_ray.task"
 
@@ -39,7 +37,10 @@ def shorten(text: str, width: int = 80) -> str:
 
 @dataclass(frozen=True)
 class PairData:
-    """Each split has id (the row's position), premise, hypothesis, label (0/1) and any PART_COLUMNS."""
+    """Each split has id (the row's position), premise, hypothesis, label (0/1) and any PART_COLUMNS.
+
+    Data that is not loaded for training also keeps its group column, for whoever splits it later.
+    """
 
     name: str
     splits: dict[str, pa.Table]

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conan_ray.config.settings import Columns, Task
+from conan_ray.config.text import clean_text
 from conan_ray.data.columns import Roles, find_group, find_label, find_sentences
 from conan_ray.data.formats.rows import MAX_FIELD_LENGTH, Rows
 from conan_ray.data.labels import LabelReader
@@ -35,18 +36,13 @@ def _clean(rows: Rows, name: str) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):  # pandas writes NaN for an empty cell
         column = pc.if_else(pc.is_nan(column), None, column)
     try:
-        text = column.cast(pa.string()).fill_null("")
+        text = column.cast(pa.string())
     except pa.ArrowException as error:
         raise UserError(f"{file_of(rows)}: column {name!r} holds {column.type}, not text") from error
     too_long = pc.index(pc.greater(pc.utf8_length(text), MAX_FIELD_LENGTH), True).as_py()
     if too_long >= 0:
         raise UserError(f"{rows.place(too_long)}: {name!r} has more than the limit of {MAX_FIELD_LENGTH:,} characters")
-    # What looks the same must be the same to the tokenizer and to the search for duplicates.
-    if not pc.all(pc.ascii_is_printable(text)).as_py():
-        text = pc.utf8_normalize(text, "NFC")
-        for odd, plain in (("\u00a0", " "), ("\r\n", "\n"), ("\0", ""), ("\ufeff", "")):
-            text = pc.replace_substring(text, odd, plain)
-    return pc.utf8_trim_whitespace(text)
+    return clean_text(text)
 
 
 class PairReader:
@@ -59,6 +55,7 @@ class PairReader:
         self.labels = LabelReader(columns)
         self.task: Task | None = None
         self.has_labels: bool | None = None  # the first file decides
+        self.group: tuple[str, ...] = ()
         self.left_out: Counter[str] = Counter()
         self.first_left_out: dict[str, str] = {}
 
@@ -88,6 +85,7 @@ class PairReader:
         self.task = self.task or stored_task(rows.table) or roles.task
         pairs = read_sentences(rows, roles)
         if split in ("train", "all") and (group := find_group(names, self.columns, file)):
+            self.group = group
             pairs = pairs.append_column("group", read_text(rows, group))
 
         complete = pc.and_(pc.not_equal(pairs["premise"], ""), pc.not_equal(pairs["hypothesis"], ""))

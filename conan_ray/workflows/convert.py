@@ -3,25 +3,19 @@
 from pathlib import Path
 
 from conan_ray.config.settings import Config
-from conan_ray.data.loading import load_pairs
+from conan_ray.data.folders import NLI_ROWS, list_files, split_files
 from conan_ray.data.nli import to_nli_rows
 from conan_ray.data.pairs import with_stored_task
 from conan_ray.data.writing import write_table
 from conan_ray.errors import UserError
+from conan_ray.workflows.request import load_stated_pairs
 
 
 def convert(config: Config, output: Path, data_dir: Path | None = None, nli: bool = False) -> list[str]:
     """Write one file per split, and return the lines that describe them."""
     if output.resolve() == Path(config.data).expanduser().resolve():
         raise UserError(f"-o {output} is the folder that is being read; choose another")
-    data = load_pairs(
-        config.data,
-        data_dir=data_dir,
-        columns=config.columns,
-        negatives=config.negatives,
-        seed=config.data_seed,
-        for_training=False,
-    )
+    data = load_stated_pairs(config, data_dir, for_training=False)
     tables = {name: with_stored_task(pairs, config.task or data.task) for name, pairs in data.splits.items()}
     if nli:
         train = tables.get("train", tables.get("all"))
@@ -29,7 +23,13 @@ def convert(config: Config, output: Path, data_dir: Path | None = None, nli: boo
             raise UserError(f"--nli converts the train split, and {config.data} has only {', '.join(tables)}")
         rows = to_nli_rows(train, config.data_seed)
         named = rows.set_column(rows.column_names.index("label"), "label", rows["nli_label"])
-        tables["train_nli"] = with_stored_task(named.drop_columns("nli_label"), None)
+        tables[NLI_ROWS] = with_stored_task(named.drop_columns("nli_label"), None)
+    written = {Path(f"{name}.parquet") for name in tables}
+    if stale := [file for file in split_files(output) if file not in written]:
+        raise UserError(
+            f"-o {output} holds {list_files(stale)}, which would be mixed up with the new files; "
+            "remove them or choose another folder"
+        )
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -84,6 +84,7 @@ def test_usual_labels_in_any_spelling(load):
         ("0", (0, 1, 2), [1, 0, 0]),
         (("4", "5"), (3, "4.0", 5), [0, 1, 1]),
         ("Same", ("same", "other", ""), [1, 0]),
+        ("4", (4, "None", "<NA>", "#NUM!", 1), [1, 0]),
         (True, ("yes", "no", "maybe"), [1, 0, 0]),
     ],
 )

@@ -88,6 +88,9 @@ SAME_ROWS = {
     "trailing_in_header.csv": CLEAN.replace("\n", ",\n", 1),
     "joined.csv": delimited(ROWS[:2]) + delimited(ROWS[2:]),
     "pandas_index.csv": delimited([(n, *row) for n, row in enumerate(ROWS)], ("", *HEADER)),
+    "break_in_last_name.csv": delimited([(*row, "x") for row in ROWS], (*HEADER, "notes\n(optional)")),
+    "break_in_first_name.csv": delimited([("x", *row) for row in ROWS], ("a\nb, c\nd", *HEADER), delimiter=";"),
+    "quote_in_title.csv": 'The 5" pairs\n' + CLEAN,
     "pairs.csv.gz": gzip.compress(CLEAN.encode()),
     "pairs.csv.bz2": bz2.compress(CLEAN.encode()),
     "pairs.jsonl.xz": lzma.compress(JSON_LINES.encode()),
@@ -115,6 +118,10 @@ REFUSED = {
     "open_quote.csv": (CLEAN + '"He left,He is gone,1\n', "line 7: a quote opens"),
     "two_quotes.csv": (CLEAN + '"Go,b,\nhe said",d,0\n', "line 7: this is either one row"),
     "spaced_quotes.csv": ('text1, text2, y\n"Go, b, 1\nhe said", d, 0\n', "line 2: this is either one row"),
+    "spaced_rows.csv": (delimited([]) + '"He left, she came, x\nAnn ran", b, 0\n', "line 2: this is either one row"),
+    "labelled_lines.csv": (CLEAN + '"He left, she came, 1\nAnn ran",b,0\n', "line 7: this is either one row"),
+    "half_emoji.jsonl": (JSON_LINES + '{"premise": "a \\ud83d"}\n', "line 6: .*ud83d.* is half of a character"),
+    "bad_byte.csv": (CLEAN.encode() + b"caf\xe9,b,1\n", "line 7: this is not utf-8"),
     "after_a_break.csv": ('premise,hypothesis,label\n"a\nb",c,1\nd,e,f,0\n', "line 4: expected 3 fields"),
     "no_header.csv": ("He left,He is gone,1\n", "line 1: the two sentence columns are not among 'He left'"),
     "twins.csv": ("premise,hypothesis,label,label\na,b,1,0\n", "have the same name"),
@@ -158,6 +165,11 @@ def test_bare_quotes_swallow_no_rows(premises, separator, write):
 def test_a_quoted_line_break_among_commas_is_one_field(write):
     rows = [("Red, green, and\nblue", "Colours", 1)]
     assert rows_of(write("pairs.csv", delimited(rows, lineterminator="\r\n").replace("d\n", "d\r\n"))) == rows
+
+
+def test_rows_that_span_lines_are_counted(write):
+    source = write("pairs.csv", delimited([ROWS[0], ("a\nb", "c", 1), ("d", "e\nf\ng", 0)]))
+    assert load(source).notes == ("pairs.csv: 2 rows span several lines, within quotes (first: line 3).",)
 
 
 def test_a_quoted_header_settles_what_quotes_mean(write):

@@ -29,6 +29,15 @@ def tags(source):
         (["part-10.csv", "part-2.csv", ".hidden.csv", "~$lock.xlsx"], {"all": ["1", "0"]}),
         (["train.csv", "train_nli.csv", "test.csv", "test_dir.csv"], {"train": ["0"], "test": ["2"]}),
         (["contest.csv"], {"all": ["0"]}),
+        (["trainset.csv", "devset.csv", "testset.csv"], {"train": ["0"], "dev": ["1"], "test": ["2"]}),
+        (["TrainData.csv", "TestData.csv", "MyDEV.csv"], {"train": ["0"], "dev": ["2"], "test": ["1"]}),
+        (["train_1.csv", "train_2.csv", "test.csv"], {"train": ["0", "1"], "test": ["2"]}),
+        (
+            ["train-part1.csv", "train-part2.csv", "test-part1.csv", "test-part2.csv"],
+            {"train": ["0", "1"], "test": ["2", "3"]},
+        ),
+        (["train_test/train.csv", "train_test/test.csv"], {"train": ["0"], "test": ["1"]}),
+        (["all.csv", "train_nli.csv"], {"all": ["0"]}),
     ],
 )
 def test_a_folder_s_splits_and_shards(files, expected, write, tmp_path):
@@ -49,6 +58,14 @@ def test_files_that_are_not_read_are_named(write, tmp_path):
         (["train.csv", "train.tsv"], "any of train.csv, train.tsv may be the train split"),
         (["dev.csv", "test.csv"], "no labelled train split, only dev and test"),
         (["notes.md"], "no CSV, TSV"),
+        (["train_nli.csv"], "train_nli, which is never a split"),
+        (["fold1/train.csv", "fold2/train.csv"], "any of fold1/train.csv, fold2/train.csv"),
+        (["train/fold1.csv", "train/fold2.csv"], "any of train/fold1.csv, train/fold2.csv"),
+        (["train_v1.csv", "train_v2.csv"], "any of train_v1.csv, train_v2.csv"),
+        (["train1.csv", "train2.csv", "test1.csv", "test2.csv"], "test2.csv may be shards or folds"),
+        (["train/a.csv", "train/b_test.csv", "test/a.csv"], "train/b_test.csv"),
+        (["train_dev.csv", "test.csv"], "train_dev.csv may be dev or train"),
+        (["tr.csv", "te.csv"], "te.csv, tr.csv tell neither"),
     ],
 )
 def test_unclear_folders_are_refused(files, message, write, tmp_path):

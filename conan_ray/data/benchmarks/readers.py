@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from conan_ray.config.settings import Columns
+from conan_ray.config.text import PART_COLUMNS, SIDES
 from conan_ray.data.columns import has_sentences
 from conan_ray.data.formats.delimited import read_bare_tsv, read_delimited
 from conan_ray.data.formats.rows import Rows, join_rows
 from conan_ray.data.formats.text import open_bytes
-from conan_ray.data.pairs import PARTS, SIDES
 from conan_ray.errors import UserError
 
 Reader = Callable[[Path, list[str]], list[Rows]]  # a file, and the notes to add to
@@ -43,7 +43,7 @@ def _rewrite(chunks: list[Rows], convert: Callable[..., dict[str, Any]]) -> list
 
 
 def _parts(side: str, parts: Sequence[str]) -> dict[str, str]:
-    return {f"{side}_{name}": part for name, part in zip(PARTS, parts, strict=True)}
+    return dict(zip((name for name in PART_COLUMNS if name.startswith(side)), parts, strict=True))
 
 
 def _whole(chunks: list[Rows], path: Path) -> Rows:

@@ -27,6 +27,7 @@ from conan_ray.data.formats.text import find_encoding, read_lines
 from conan_ray.errors import UserError
 
 SEPARATORS = "\t;,|"
+_LABEL_LIKE = re.compile(r"-?[\d.]+|true|false|yes|no|entailment|neutral|contradiction", re.IGNORECASE)
 _BAD_QUOTE = "a quote opens a field but does not end it. Put the text in quotes, and double its own quotes."
 _TOO_LONG = f"a field has more than the limit of {MAX_FIELD_LENGTH:,} characters"
 
@@ -34,7 +35,7 @@ _TOO_LONG = f"a field has more than the limit of {MAX_FIELD_LENGTH:,} characters
 @dataclass(frozen=True)
 class _Shape:
     header: Sequence[str]
-    header_line: int  # 0: the file has no header
+    header_line: int  # its last; 0: the file has no header
     separator: str = "\t"
     quoted: bool = False
     spaced: bool = False  # a space follows each separator
@@ -51,18 +52,19 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare:
     """Quotes enclose fields where the whole file bears that out; otherwise they are part of the text."""
     encoding = find_encoding(path, notes)
     shape = _find_header(path, encoding, is_header)
-    if shape.header_line > 1:
-        notes.append(f"{path.name}: the header is on line {shape.header_line}; what is above it is not read.")
+    first_line = shape.header_line - "".join(shape.header).count("\n")
+    if first_line > 1:
+        notes.append(f"{path.name}: the header is on line {first_line}; what is above it is not read.")
     if bare:
-        return _read(path, encoding, replace(shape, quoted=False))
+        return _read(path, encoding, replace(shape, quoted=False), notes)
     try:
-        return _read(path, encoding, shape)
+        return _read(path, encoding, shape, notes)
     except _BadRowError as error:
         if shape.header_quoted:
             raise
         quoted_error = error.with_traceback(None)  # the traceback holds the rows read so far
     try:
-        chunks = _read(path, encoding, replace(shape, quoted=False))
+        chunks = _read(path, encoding, replace(shape, quoted=False), notes)
     except _BadRowError as bare_error:
         # The reading that got further is likelier the file's own.
         raise max(quoted_error, bare_error, key=lambda error: error.line) from None
@@ -72,7 +74,7 @@ def read_delimited(path: Path, is_header: HeaderTest, notes: list[str], *, bare:
 
 def read_bare_tsv(path: Path, names: Sequence[str], notes: list[str]) -> list[Rows]:
     """A file with no header and no quoting, as most benchmarks are published."""
-    return _read(path, find_encoding(path, notes), _Shape(names, header_line=0))
+    return _read(path, find_encoding(path, notes), _Shape(names, header_line=0), notes)
 
 
 def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> _Shape:
@@ -80,29 +82,35 @@ def _find_header(path: Path, encoding: str, is_header: HeaderTest) -> _Shape:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
     seen = []
-    for number, line in enumerate(itertools.islice(read_lines(path, encoding), HEADER_SEARCH_ROWS), 1):
-        try:
-            dialect = sniffer.sniff(line[:2000], SEPARATORS)
-            separator, spaced = dialect.delimiter, dialect.skipinitialspace
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=spaced))
-        except csv.Error:
-            seen.append((number, [line.strip()]))
-            continue
-        if is_header(cells):
-            return _Shape(cells, number, separator, quoted=True, spaced=spaced, header_quoted='"' in line)
-        seen.append((number, cells))
+    lines = list(itertools.islice(read_lines(path, encoding), HEADER_SEARCH_ROWS))
+    for start, line in enumerate(lines):
+        # A quote that is left open may enclose a cell with line breaks.
+        quotes = itertools.accumulate(one.count('"') for one in lines[start:])
+        closed = next((end for end, count in enumerate(quotes, start + 1) if count % 2 == 0), start + 1)
+        for end in dict.fromkeys((closed, start + 1)):
+            text = "".join(lines[start:end])
+            try:
+                dialect = sniffer.sniff(text[:2000].replace("\n", " ", end - start - 1), SEPARATORS)
+                separator, spaced = dialect.delimiter, dialect.skipinitialspace
+                cells = next(csv.reader([text], delimiter=separator, skipinitialspace=spaced))
+            except csv.Error:
+                seen.append((start + 1, [line.strip()]))
+                continue
+            if is_header(cells):
+                return _Shape(cells, end, separator, quoted=True, spaced=spaced, header_quoted='"' in text)
+            seen.append((start + 1, cells))
     raise no_header_error(f"{path}, line", seen)
 
 
-def _read(path: Path, encoding: str, shape: _Shape) -> list[Rows]:
+def _read(path: Path, encoding: str, shape: _Shape, notes: list[str]) -> list[Rows]:
     def to_table(rows: Sequence[list[str]]) -> pa.Table:
         columns = [to_array(column) for column in zip(*rows, strict=True)]
         return pa.table(columns, column_names(shape.header))
 
-    return collect_rows(_parse(path, encoding, shape), f"{path}, line", to_table)
+    return collect_rows(_parse(path, encoding, shape, notes), f"{path}, line", to_table)
 
 
-def _parse(path: Path, encoding: str, shape: _Shape) -> Iterator[tuple[int, list[str]]]:
+def _parse(path: Path, encoding: str, shape: _Shape, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, as wide as the header, with the line on which it starts."""
     csv.field_size_limit(MAX_FIELD_LENGTH)
     reader = csv.reader(
@@ -113,16 +121,21 @@ def _parse(path: Path, encoding: str, shape: _Shape) -> Iterator[tuple[int, list
         strict=True,
     )
     width, end = len(shape.header), shape.header_line
+    spanning = []
     try:
         for row in reader:
             line, end = end + 1, shape.header_line + reader.line_num
             if end > line:
                 _check_line_breaks(row, shape, path, line)
+                spanning.append(line)
             if row == shape.header or not any(map(str.strip, row)):  # joined files repeat the header
                 continue
             yield line, row if len(row) == width else _fit(row, shape, path, line)
     except csv.Error as error:
         raise _BadRowError(path, end + 1, _TOO_LONG if "field limit" in str(error) else _BAD_QUOTE) from None
+    if spanning:
+        rows = "1 row spans" if len(spanning) == 1 else f"{len(spanning):,} rows span"
+        notes.append(f"{path.name}: {rows} several lines, within quotes (first: line {spanning[0]}).")
 
 
 def _check_line_breaks(row: list[str], shape: _Shape, path: Path, line: int) -> None:
@@ -133,7 +146,9 @@ def _check_line_breaks(row: list[str], shape: _Shape, path: Path, line: int) -> 
         return
     if shape.separator == "\t":  # no sentence holds that many tabs
         raise _BadRowError(path, line, _BAD_QUOTE)
-    if shape.spaced or all(_has_tight_separators(one, shape.separator, separators) for one in lines):
+    spaced = shape.spaced or any(field.startswith(" ") for field in row[1:])
+    end_in_labels = all(_LABEL_LIKE.fullmatch(one.rpartition(shape.separator)[2].strip()) for one in lines)
+    if spaced or end_in_labels or all(_has_tight_separators(one, shape.separator, separators) for one in lines):
         raise UserError(
             f"{path}, line {line}: this is either one row with line breaks in a quoted text, or {len(lines)} "
             "rows with bare quotes. Save the file with all fields in quotes, or in another format."

@@ -51,7 +51,16 @@ def collect_rows(
     chunks = []
     while chunk := list(itertools.islice(numbered, CHUNK_ROWS)):
         numbers, records = zip(*chunk, strict=True)
-        chunks.append(Rows(to_table(records), origin, np.array(numbers)))
+        try:
+            chunks.append(Rows(to_table(records), origin, np.array(numbers)))
+        except UnicodeEncodeError:
+            for number, record in chunk:
+                try:
+                    to_table([record])
+                except UnicodeEncodeError as error:
+                    half = error.object[error.start]
+                    raise UserError(f"{origin} {number}: {half!r} is half of a character, as of a cut emoji") from None
+            raise
     return chunks
 
 

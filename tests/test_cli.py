@@ -15,6 +15,8 @@ from conan_ray.cli import main
 from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
 from conan_ray.data.loading import load_pairs
 from conan_ray.workflows.monitor import seconds_left
+from conan_ray.workflows.plan import make_plan
+from conan_ray.workflows.request import read_request
 from tests.tiny import learnable_pairs, make_classifier, make_config
 
 
@@ -67,6 +69,7 @@ def model(tiny_model, tmp_path_factory):
             ],
             "premise_left",
         ),
+        (["--set", "pattern.templates=['{premise} so {hypothesis}']"], "needs pattern.type: text"),
         (["--set", "seeds=[1, 2]"], "tune takes one seed"),
         (["--name", "../elsewhere"], "--name must be"),
         (["--trials", "0"], "search.trials must be at least 1"),
@@ -82,13 +85,15 @@ def test_a_mistake_gets_one_message_before_ray_starts(run, tiny_model, tmp_path,
 
 
 def test_the_sample_runs_on_an_encoder_with_no_nli_head(tiny_model):
-    from conan_ray.workflows.plan import make_plan
-    from conan_ray.workflows.request import read_request
-
     for task in ("entailment", "paraphrase"):
         for searching in (True, False):
             plan = make_plan(*read_request(None, {"model": tiny_model(), "task": task}, None, searching))
             assert plan.first_config().head == "new"
+
+
+def test_train_ignores_a_files_search():
+    search = read_request(None, {}, None, searching=False)[0].search
+    assert (search.time_budget, search.space, search.trials) == (None, {}, 1)
 
 
 def test_help_loads_no_heavy_library():

@@ -13,9 +13,14 @@ import ray.train
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 
 from conan_ray.cluster.trial import Trial, run_trial
 from conan_ray.training.events import Outcome
+
+
+class WorkerLostError(Exception):
+    """A worker's process died, which unlike an exception in it may not happen again."""
 
 
 def run_on_ray_train(trial: Trial) -> Outcome:
@@ -39,7 +44,11 @@ def run_on_ray_train(trial: Trial) -> Outcome:
         try:
             return trainer.fit().return_value  # type: ignore[attr-defined]  # Ray's hints describe Train V1
         except ray.train.WorkerGroupError as error:
-            raise next(iter(error.worker_failures.values())) from error
+            failures = list(error.worker_failures.values())
+            # Looked for first, since the other ranks then fail too, on their broken connections.
+            if any(isinstance(failure, WorkerHealthCheckFailedError) for failure in failures):
+                raise WorkerLostError from error
+            raise failures[0] from error
 
 
 @dataclass

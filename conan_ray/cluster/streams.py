@@ -1,6 +1,7 @@
 """The pairs as Ray Data streams: converted and tokenised once, then read by every trial and rank."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -16,6 +17,7 @@ from conan_ray.data.nli import to_nli_rows
 from conan_ray.model.tokens import SentenceTokenizer, Slot, token_ids_in
 
 _BLOCK_ROWS = 16_384
+_SHUFFLED_RUN_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class TokenStreams:
     def dev_table(self) -> pa.Table:
         return pa.concat_tables(_tables(self.dev))
 
-    def blocks(self) -> Iterator[pa.Table]:
-        yield from _tables(self.train)
-        yield from _tables(self.dev)
+    def count(self, rows_in: Callable[[pa.Table], int]) -> int:
+        """A count over the train and dev rows, block by block."""
+        return sum(_survey(self.train, self.dev, rows_in))
 
 
 def tokenise_splits(
@@ -54,20 +56,30 @@ def tokenise_splits(
         return _map_blocks(pairs, tokenizer.tokenise, slots=slots, max_length=max_length).materialize()
 
     with DataContext.current(context):
-        # Epochs shuffle only within a window, and a file may be sorted by label.
-        train_pairs = _dataset(train, np.random.default_rng(seed).permutation(len(train)))
+        train_pairs = _dataset(_mixed(train, seed))
         if task == "paraphrase":
             train_pairs = _map_blocks(train_pairs, to_nli_rows, seed=seed)
-        train_tokens, dev_tokens = tokenised(train_pairs), tokenised(_dataset(dev, np.arange(len(dev))))
-    seen = (token_ids_in(block) for tokens in (train_tokens, dev_tokens) for block in _tables(tokens))
-    return TokenStreams(train_tokens, train_tokens.count(), dev_tokens, reduce(np.union1d, seen))
+        train_tokens, dev_tokens = tokenised(train_pairs), tokenised(_dataset([dev]))
+    token_ids = reduce(np.union1d, _survey(train_tokens, dev_tokens, token_ids_in), np.empty(0, np.int64))
+    return TokenStreams(train_tokens, train_tokens.count(), dev_tokens, token_ids)
 
 
-def _dataset(pairs: pa.Table, order: np.ndarray) -> ray.data.Dataset:
-    pairs = pairs.combine_chunks()
-    starts = range(0, len(pairs), _BLOCK_ROWS)
-    blocks: list[Any] = [ray.put(pairs.take(order[start : start + _BLOCK_ROWS])) for start in starts]
-    return ray.data.from_arrow_refs(blocks)
+def _mixed(pairs: pa.Table, seed: int) -> Iterator[pa.Table]:
+    """Blocks of short runs in a random order: epochs shuffle only within a window, and a file may be sorted."""
+    starts = np.random.default_rng(seed).permutation(np.arange(0, len(pairs), _SHUFFLED_RUN_ROWS))
+    for block in np.array_split(starts, math.ceil(len(pairs) / _BLOCK_ROWS)):
+        yield pa.concat_tables(pairs.slice(start, _SHUFFLED_RUN_ROWS) for start in block)
+
+
+def _dataset(blocks: Iterable[pa.Table]) -> ray.data.Dataset:
+    references: list[Any] = [ray.put(block.combine_chunks()) for block in blocks]
+    return ray.data.from_arrow_refs(references)
+
+
+def _survey(train: MaterializedDataset, dev: MaterializedDataset, measure: Callable[[pa.Table], Any]) -> list[Any]:
+    """Something small from each block, found by the workers, so that the driver never maps the tokens."""
+    found = _map_blocks(train.union(dev), lambda block: pa.table({"found": [measure(block)]}))
+    return [row["found"] for row in found.iter_rows()]
 
 
 def _map_blocks(pairs: ray.data.Dataset, function: Callable[..., pa.Table], **arguments: Any) -> ray.data.Dataset:

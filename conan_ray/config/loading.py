@@ -14,11 +14,15 @@ from pydantic import TypeAdapter, ValidationError
 from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
 
-_SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1, "": 1}
+_SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
 
 
 class _SettingsLoader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently drop the first value."""
+    """Refuses a repeated key, where PyYAML would drop the first value, and does not read `1:30` as 90."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        is_text = kind is yaml.ScalarNode and ":" in value
+        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -53,7 +57,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, such as train.lr=1e-5, not {assignment!r}")
         try:
-            value = yaml.safe_load(text)
+            value = yaml.load(text, _SettingsLoader)
         except yaml.YAMLError:
             value = text  # such as a column called `#1 String` or `[masked`
         # A label or column may be called `no` or `#1`, which YAML reads as something else.
@@ -121,7 +125,9 @@ def require_known(name: str) -> None:
 
 def parse_duration(text: str) -> float:
     """Seconds in `90`, `45m` or `1h30m`."""
-    part = r"(\d+(?:\.\d+)?) ?(h|m|s|$) ?"
+    if text.isdecimal():
+        return float(text)
+    part = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in)? ?"
     if not re.fullmatch(f"(?:{part})+", text):
         raise UserError(f"search.time_budget must be a time such as 90s, 45m or 1h30m, not {text!r}")
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(part, text))

@@ -4,14 +4,11 @@ import torch
 from torch import nn
 
 from conan_ray.config.settings import Precision
-from conan_ray.errors import UserError
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> Precision:
-    if precision == "fp16" and device.type != "cuda":
-        raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
     if precision != "auto":
         return precision
     if has_native_bf16(device):

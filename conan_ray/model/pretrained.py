@@ -32,6 +32,9 @@ class Pretrained:
     max_length: int
     parameters: int
 
+    def length_limit(self, config: Config) -> int:
+        return min(config.max_length, self.max_length)
+
     def tokenizer(self) -> Any:
         return _load_tokenizer(*self._source())
 
@@ -74,7 +77,7 @@ class Pretrained:
         spec = ModelSpec(
             task=config.task,
             pattern=config.pattern,
-            max_length=min(config.max_length, self.max_length),
+            max_length=self.length_limit(config),
             first_pattern_token=first_pattern_token,
             base_model=self.name,
             base_revision=self.revision,

@@ -1,6 +1,6 @@
 """Sentences to token ids. Needs neither torch nor transformers, so that data workers start quickly."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,16 +46,18 @@ class SentenceTokenizer:
             for ids in self._encode(texts)
         ]
 
-    def tokenise(self, pairs: pa.Table, slots: Iterable[Slot], max_length: int) -> pa.Table:
+    def tokenise(self, pairs: pa.Table, slots: Sequence[Slot], max_length: int) -> pa.Table:
         """The pairs' labels, and one column of token ids per slot."""
         columns = {name: pairs[name] for name in ("label", "nli_label") if name in pairs.column_names}
-        for slot in slots:
-            sentences = clean_text(pairs[slot.column]).combine_chunks()
-            distinct = sentences.dictionary_encode()
-            space = " " if slot.spaced else ""
-            ids = self.encode([text and space + text for text in distinct.dictionary.to_pylist()])
+        for spaced in {slot.spaced for slot in slots}:
+            alike = [slot for slot in slots if slot.spaced == spaced]
+            # A sentence often stands in several rows, and on both sides.
+            sentences = pa.chunked_array(c for slot in alike for c in clean_text(pairs[slot.column]).cast("str").chunks)
+            distinct = sentences.combine_chunks().dictionary_encode()
+            ids = self.encode([text and " " * spaced + text for text in distinct.dictionary.to_pylist()])
             lists = pa.array([sentence[:max_length] for sentence in ids], pa.list_(pa.int32()))
-            columns[slot.name] = lists.take(distinct.indices)
+            for position, slot in enumerate(alike):
+                columns[slot.name] = lists.take(distinct.indices.slice(position * len(pairs), len(pairs)))
         return pa.table(columns)
 
     def frame(self, sentences: int) -> list[tuple[int | None, int]]:

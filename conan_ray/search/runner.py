@@ -14,14 +14,14 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from conan_ray.cluster.ddp import run_on_ray_train
+from conan_ray.cluster.ddp import WorkerLostError, run_on_ray_train
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
 from conan_ray.cluster.trial import Trial, run_trial
 from conan_ray.config.space import Space
 from conan_ray.model.pretrained import Pretrained
 from conan_ray.search.study import Study
-from conan_ray.training.events import Evaluation, Outcome, Verdict
+from conan_ray.training.events import PROCESS_DIED, Evaluation, Outcome, Verdict
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 _RESTARTS_OF_A_LOST_PROCESS = 2
@@ -75,7 +75,9 @@ class Runner:
                 ),
             ).fit()
 
-    def _run(self, number: int, launch: Callable[[Trial], Outcome]) -> None:
+    def _run(
+        self, number: int, launch: Callable[[Trial], Outcome], restarts: int = _RESTARTS_OF_A_LOST_PROCESS
+    ) -> None:
         record = ray.get(self.study.start.remote(number))
         folder = self.trials_folder / str(number)
         try:
@@ -83,6 +85,12 @@ class Runner:
             pretrained, streams = self.pretrained[config.model], self.streams[config.model, config.task]
             observer = _StudyObserver(self.study, number)
             outcome = launch(Trial(config, record.seed, pretrained, streams, self.placement, observer, folder))
+        except WorkerLostError:
+            traceback.print_exc()
+            if restarts:
+                self._run(number, launch, restarts - 1)
+            else:
+                ray.get(self.study.failed.remote(number, PROCESS_DIED))
         except Exception as error:  # it would only repeat, so Tune must not see it and retry
             traceback.print_exc()
             shutil.rmtree(folder, ignore_errors=True)
@@ -129,7 +137,7 @@ class _StudySearcher(tune.search.Searcher):
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         number = self._numbers.pop(trial_id)
         if error:
-            ray.get(self._study.failed.remote(number, "its process died again and again, perhaps out of memory"))
+            ray.get(self._study.failed.remote(number, PROCESS_DIED))
 
 
 def _one_line(error: BaseException) -> str:

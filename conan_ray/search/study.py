@@ -1,8 +1,9 @@
 """The Optuna study, kept in a journal file, is the only record of a search."""
 
+import os
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from conan_ray.config.space import Point, Space
 from conan_ray.search.sampling import as_optuna, propose
-from conan_ray.training.events import Evaluation, Outcome, TrialRecord, Verdict, ranked
+from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, Evaluation, Outcome, TrialRecord, Verdict, ranked
 
-OUT_OF_TIME = "the time budget ran out"
 _TICKS_PER_EPOCH = 3600  # the pruner counts in whole numbers, and dev may be scored within an epoch
 _STATUS: dict[TrialState, Any] = {
     TrialState.RUNNING: "running",
@@ -36,6 +36,7 @@ class Study:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self._space, self._trials, self._deadline = space, trials, deadline
+        _drop_torn_line(journal)
         self._storage = JournalStorage(JournalFileBackend(str(journal)))
         first_look = _TICKS_PER_EPOCH // space.config.train.evals_per_epoch
         self._study = optuna.create_study(
@@ -48,10 +49,14 @@ class Study:
         )
         self._records = [_record(trial) for trial in self._frozen()]
         self._interrupted = [record.number for record in self._records if record.status == "running"]
+        # A point that an earlier launch cut off is run again as a new trial, and the old one stops counting.
+        self._uncounted = {record.number for record in self._records if record.was_cut_off}
+        latest = {(space.identity(record.params), record.seed): record for record in self._records}
+        self._to_repeat = [record for record in latest.values() if record.was_cut_off]
         self._started: dict[int, float] = {}
         self._progress: dict[int, float] = {}
 
-    def records(self, skip: Sequence[int] = ()) -> list[TrialRecord]:
+    def records(self, skip: Iterable[int] = ()) -> list[TrialRecord]:
         skipped = set(skip)
         return [record for record in self._records if record.number not in skipped]
 
@@ -64,16 +69,22 @@ class Study:
         if self._interrupted:
             return self._interrupted.pop(0)
         number, seeds = len(self._records), self._space.config.seeds
+        counted = self.records(skip=self._uncounted)
         # The first trial runs in any case, so that there is a best so far.
-        if number >= self._trials or (number and self._out_of_time()):
+        if len(counted) >= self._trials or (number and self._out_of_time()):
             return None
         point: Point | None = {}
-        if len(seeds) == 1:
-            point = propose(self._space, self._frozen(), [record.params for record in self._records])
+        seed = seeds[len(counted) % len(seeds)]
+        if self._to_repeat:
+            cut_off = self._to_repeat.pop(0)
+            point, seed = cut_off.params, cut_off.seed
+        elif len(seeds) == 1:
+            history = [trial for trial in self._frozen() if trial.number not in self._uncounted]
+            point = propose(self._space, history, [record.params for record in counted])
         if point is None:
             return None
         params, distributions = as_optuna(self._space, point)
-        attributes = {"point": point, "seed": seeds[number % len(seeds)]}
+        attributes = {"point": point, "seed": seed}
         trial = optuna.create_trial(
             state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs=attributes
         )
@@ -108,6 +119,8 @@ class Study:
 
     def finished(self, number: int, outcome: Outcome) -> None:
         self._set(number, best=asdict(outcome.best), precision=outcome.precision)
+        if outcome.best.objective < 0 and self._records[number].reason is None:
+            self._set(number, reason=COLLAPSED)
         if outcome.pruned:
             self._end(number, TrialState.PRUNED)
         else:
@@ -140,6 +153,12 @@ class Study:
     def _trial_id(self, number: int) -> int:
         study_id = self._storage.get_study_id_from_name(self._study.study_name)
         return self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+
+
+def _drop_torn_line(journal: Path) -> None:
+    """A full disk or a power cut can leave half a line, and Optuna would append the next one to it."""
+    if journal.exists():
+        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
 
 
 def _record(trial: FrozenTrial) -> TrialRecord:

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, Protocol
 
+OUT_OF_TIME = "the time budget ran out"
+PROCESS_DIED = "its process died again and again, perhaps out of memory"
+COLLAPSED = "it gives nearly every pair one answer, and so ranks last"
+
 
 class Verdict(Enum):
     CONTINUE = "continue"
@@ -21,7 +25,7 @@ class Evaluation:
     loss: float | None  # the mean since the last evaluation
     threshold: float
     metrics: dict[str, float | None]
-    objective: float
+    objective: float  # below 0 for a collapsed model
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,12 @@ class TrialRecord:
     best: Evaluation | None = None
     precision: str | None = None
     seconds: float | None = None
-    reason: str | None = None  # the error, or that the time budget ended it
+    reason: str | None = None  # the error, or one of the reasons above
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Ended through no fault of its configuration, which a later launch therefore runs again."""
+        return self.reason in (OUT_OF_TIME, PROCESS_DIED)
 
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:

@@ -14,7 +14,7 @@ import ray
 
 from conan_ray.tracking.tracker import Tracker
 from conan_ray.training.events import TrialRecord, ranked
-from conan_ray.workflows.console import Console, duration, figures, settings_line
+from conan_ray.workflows.console import Console, counted, duration, figures, settings_line
 from conan_ray.workflows.plan import Plan
 from conan_ray.workflows.storage import RunFolder
 
@@ -40,6 +40,7 @@ class Monitor:
 
     @contextmanager
     def following(self) -> Iterator[None]:
+        self._poll()  # before any tracking, which would take a trial that it has not heard of for an overtaken one
         done = threading.Event()
 
         def follow() -> None:
@@ -76,14 +77,13 @@ class Monitor:
     def _track(self, records: Mapping[int, TrialRecord]) -> None:
         """A failure here loses nothing: the study holds the records, and the next call tries again."""
         leaders = [record.number for record in ranked(records.values())]
-        folders = {number: self._run.trials / str(number) for number in leaders}
         keep = self._plan.config.search.keep_checkpoints
         try:
             for number, record in records.items():
                 if self._tracked.get(number) != record:
                     self._tracker.log_trial(record)
                     self._tracked[number] = record
-            self._tracker.keep_models({number: folders[number] for number in leaders[:keep]})
+            self._tracker.keep_models({number: self._run.model_of(number) for number in leaders[:keep]})
             keep, self._tracking_failed = 1, False  # MLflow has the others
         except Exception as error:
             traceback.print_exc()
@@ -91,7 +91,7 @@ class Monitor:
                 self._console.say(f"MLflow is behind ({type(error).__name__}, see {self._run.log}). Training goes on.")
             self._tracking_failed = True
         for number in leaders[keep:]:
-            shutil.rmtree(folders[number], ignore_errors=True)
+            shutil.rmtree(self._run.trials / str(number), ignore_errors=True)
 
     def _trial_line(self, record: TrialRecord) -> str:
         parts = [
@@ -105,13 +105,13 @@ class Monitor:
         return "  ".join(parts).rstrip()
 
     def _progress_line(self, progress: Mapping[int, tuple[float, float]]) -> str:
-        ended = [record for record in self.records.values() if record.status != "running"]
-        parts = [f"{len(ended)} of {self._plan.trials} trials done"]
+        ended = [r for r in self.records.values() if r.status != "running" and not r.was_cut_off]
+        parts = [f"{len(ended)} of {counted(self._plan.trials, 'trial')} done"]
         running = [f"trial {number} at {done:.0%}" for number, (done, _) in progress.items()]
         parts.append(", ".join(running) if 0 < len(running) <= 3 else f"{len(running)} running")
         if not running and len(ended) < self._plan.trials:
             parts[-1] = "waiting for a worker"
-        if (leaders := ranked(ended)) and leaders[0].best:
+        if (leaders := ranked(self.records.values())) and leaders[0].best:
             parts.append(f"best dev {figures(leaders[0].best.metrics, (str(self._plan.config.metric),))}")
         took = [record.seconds or 0 for record in ended if record.status != "failed"]
         left = seconds_left(list(progress.values()), took, self._plan.trials - len(ended), self._at_once)

@@ -94,7 +94,7 @@ def _needed_slots(
             raise UserError(
                 f"pattern.layout shared needs a BERT, RoBERTa, XLM-R, ELECTRA or DistilBERT model, not {config.model}"
             )
-        max_length = min(config.max_length, pretrained[config.model].max_length)
+        max_length = pretrained[config.model].length_limit(config)
         slots.update(slots_of(build_templates(config.pattern, tokenizers[config.model], 0, max_length)))
     if "paraphrase" in space.values("task"):
         slots |= {slot.swapped() for slot in slots}

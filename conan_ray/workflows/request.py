@@ -47,5 +47,8 @@ def read_request(
     if not searching:
         budget = search.time_budget if "search.time_budget" in fixed else None
         search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid", time_budget=budget)
+    texts = [name for name in ("templates", "antipatterns", "file") if getattr(config.pattern, name)]
+    if texts and "text" not in Space(config).values("pattern.type") and config.pattern.type != "text":
+        raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")
     pattern = with_ranked_templates(config.pattern)
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data

@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -106,10 +107,10 @@ def _place(plan: Plan, searching: bool) -> Placement:
 
 def _cut_line(plan: Plan, streams: Streams) -> str:
     config = plan.first_config()
-    max_length = min(config.max_length, plan.pretrained[config.model].max_length)
+    max_length = plan.pretrained[config.model].length_limit(config)
     templates = build_templates(config.pattern, plan.tokenizers[config.model], 0, max_length)
     longest = max(templates, key=lambda template: len(template.fixed_ids))
-    cut = sum(longest.count_cut(block, max_length) for block in streams[config.model, config.task].blocks())
+    cut = streams[config.model, config.task].count(partial(longest.count_cut, max_length=max_length))
     return f"cut to max_length {max_length}: {cut:,} of the train and dev rows"
 
 

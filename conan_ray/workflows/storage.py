@@ -87,8 +87,18 @@ class RunFolder:
     def promote(self, number: int) -> None:
         """Make a trial's model the best. If its folder is gone, an earlier launch did so."""
         if (folder := self.trials / str(number)).is_dir():
+            self._promoted.unlink(missing_ok=True)
             shutil.rmtree(self.best, ignore_errors=True)
             folder.rename(self.best)
+            self._promoted.write_text(str(number))
+
+    def model_of(self, number: int) -> Path:
+        is_best = self._promoted.exists() and self._promoted.read_text() == str(number)
+        return self.best if is_best else self.trials / str(number)
+
+    @property
+    def _promoted(self) -> Path:
+        return self.trials / "promoted"
 
     def _require_same(self, stored: Mapping[str, Any], stated: Mapping[str, Any]) -> None:
         if stored["format"] > FORMAT:

@@ -70,6 +70,8 @@ def test_column_names_and_labels_on_the_command_line_stay_text():
         ("threshold: best", "threshold must be 'dev' or a valid number, not 'best'"),
         ("resources: {workers: 2, gpus_per_worker: 0.5}", "cannot share a card"),
         ("search: {time_budget: soon}", "such as 90s"),
+        ("search: {time_budget: 1h30}", "not '1h30'"),
+        ("search.time_budget: 1:30", "not '1:30'"),
         ("search: {space: {train.rate: [1]}}", "unknown setting train.rate"),
         ("search: {space: {metric: [auc]}}", "metric cannot be searched"),
         ("search: {space: {pattern.k: 3}}", "must be a list of values"),

@@ -106,6 +106,8 @@ def test_odd_input_is_scored_or_refused_by_name(saved):
     classifier = PairClassifier.from_pretrained(saved)
     assert classifier.score([]).shape == (0,)
     assert np.isfinite(classifier.score([("", "x"), ("long " * 5000, "\U0001f600")])).all()
+    look_alikes = classifier.score([("caf\u00e9 won", "a b"), (" cafe\u0301\u00a0won", "a b\r\n")])
+    assert look_alikes[0] == look_alikes[1]
     for pairs in (("Ann won", "Ann played"), [("a", None)], [("a", "b", "c")]):
         with pytest.raises(UserError, match="item 0"):
             classifier.score(pairs)

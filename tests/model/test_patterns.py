@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from conan_ray.config.templates import text_templates
 from conan_ray.errors import UserError
-from conan_ray.model.patterns import Template
+from conan_ray.model.patterns import Template, TokenSequence
 from conan_ray.model.tokens import Slot
 from tests.tiny import ALL_SLOTS, make_classifier, make_config
 
@@ -43,7 +43,7 @@ def test_continuous_patterns_follow_the_papers_equations(tiny_model, kind, k, se
 def test_without_learned_tokens_a_sequence_is_what_the_tokenizer_gives(tiny_model, architecture):
     classifier = make_classifier(make_config(tiny_model(architecture), pattern__type="none"))
     expected = classifier.tokenizer(PREMISE, HYPOTHESIS, return_token_type_ids=True)
-    assert filled(classifier) == [(tuple(expected["input_ids"]), tuple(expected["token_type_ids"]))]
+    assert filled(classifier) == [TokenSequence(tuple(expected["input_ids"]), tuple(expected["token_type_ids"]))]
 
     classifier = make_classifier(make_config(tiny_model(architecture), pattern__type="text"))
     templates, antipatterns = text_templates(classifier.spec.pattern)

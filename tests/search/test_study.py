@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from conan_ray.config.loading import build_config
 from conan_ray.config.space import Space
-from conan_ray.search.study import OUT_OF_TIME, Study
-from conan_ray.training.events import Evaluation, Outcome, Verdict, ranked
+from conan_ray.search.study import Study
+from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, PROCESS_DIED, Evaluation, Outcome, Verdict, ranked
 
 CONAN = {"pattern.type": ["beta", "alpha"], "pattern.n": [1, 5], "pattern.k": {"low": 1, "high": 3}}
 WITH_RATE = CONAN | {"train.lr": {"low": 1e-6, "high": 1e-3, "log": True}}
@@ -20,7 +20,7 @@ def open_study(folder, dimensions, trials=100, deadline=None, **stated):
 
 
 def evaluation(epoch, value):
-    return Evaluation(epoch, int(epoch * 10), 0.5, 0.0, {"auc": value}, value)
+    return Evaluation(epoch, int(epoch * 10), 0.5, 0.0, dict.fromkeys(("auc", "average_precision", "f1"), value), value)
 
 
 def play(study, curve_of=lambda params: [0.5]):
@@ -124,3 +124,30 @@ def test_when_time_is_up_only_a_leading_trial_is_kept(tmp_path, monkeypatch):
     assert study.evaluated(ahead, evaluation(0.2, 0.6), is_last=False) is Verdict.FINISH
     assert study.records()[ahead].reason == OUT_OF_TIME
     assert study.next_trial() is None
+
+
+@pytest.mark.parametrize("seeds", [[0], [4, 5, 6]])
+def test_a_later_launch_trains_what_a_budget_or_a_dying_process_cut_off(tmp_path, seeds):
+    def launch(**options):
+        return open_study(tmp_path, WITH_RATE if len(seeds) == 1 else {}, 3, seeds=seeds, **options)
+
+    (cut,) = play_all(launch(deadline=0), lambda params: [0.1, 0.2])
+    study = launch()
+    study.failed(study.next_trial(), PROCESS_DIED)
+    records = play_all(launch(), lambda params: [0.5, 0.6])
+    assert (records[0].params, len(records[0].curve)) == (cut.params, 2)
+    assert [record.seed for record in records] == (seeds * 3)[:3]
+    assert play_all(launch()) == []
+
+
+def test_half_a_line_at_the_journals_end_loses_nothing(tmp_path):
+    before = play_all(open_study(tmp_path, WITH_RATE, 2))
+    with (tmp_path / "journal").open("a") as journal:
+        journal.write('{"op_code": 8, "worker_id": "ab')
+    added = play_all(open_study(tmp_path, WITH_RATE, 3))
+    assert open_study(tmp_path, WITH_RATE).records() == before + added
+
+
+def test_a_collapsed_trial_says_why_it_ranks_last(tmp_path):
+    study = open_study(tmp_path, WITH_RATE)
+    assert [play(study, lambda params, v=value: [v]).reason for value in (-1.2, 0.0)] == [COLLAPSED, None]

@@ -1,7 +1,6 @@
 """The commands on a real head node: a submitted job, and DDP through Ray Train."""
 
 import json
-import os
 import signal
 
 import numpy as np
@@ -33,6 +32,17 @@ def runs_in(storage):
     (parent,) = (run for run in runs if "trial" not in run.data.tags)
     children = sorted((run for run in runs if run is not parent), key=lambda run: int(run.data.tags["trial"]))
     return client, parent, children
+
+
+def evaluations_in(run):
+    journal = run / "study.journal"
+    return journal.read_text().count('"curve":[{') if journal.exists() else 0
+
+
+def kill_one(head, actor):
+    """kill -9 of one of this head's own workers."""
+    workers = psutil.Process(head.process.pid).children(recursive=True)
+    next(worker for worker in workers if actor in "".join(worker.as_dict(["cmdline"], [])["cmdline"])).kill()
 
 
 @pytest.fixture(scope="module")
@@ -121,17 +131,11 @@ def test_a_search_outlives_a_killed_actor_and_goes_on_after_an_interrupt(head, d
             "tune", *arguments, *settings(train__epochs=12, search__prune=False), env={"RAY_ADDRESS": head.address}
         )
 
-    def evaluations():
-        journal = tmp_path / "a" / "study.journal"
-        return journal.read_text().count('"curve":[{') if journal.exists() else 0
-
     first = launch("--trials", 3)
-    first.wait_until(lambda: evaluations() >= 1)
-    workers = psutil.Process(head.process.pid).children(recursive=True)
-    (actor,) = (worker for worker in workers if "ImplicitFunc" in "".join(worker.cmdline()))
-    os.kill(actor.pid, signal.SIGKILL)
+    first.wait_until(lambda: evaluations_in(tmp_path / "a") >= 1)
+    kill_one(head, "ImplicitFunc")
     assert "another job is running" in launch("--trials", 3).finish(expected_status=1).stderr
-    first.wait_until(lambda: evaluations() >= 18)
+    first.wait_until(lambda: evaluations_in(tmp_path / "a") >= 18)
     first.process.send_signal(signal.SIGINT)
     assert "--name a" in first.finish(expected_status=130).stdout
     _, parent, children = runs_in(tmp_path)
@@ -143,3 +147,13 @@ def test_a_search_outlives_a_killed_actor_and_goes_on_after_an_interrupt(head, d
     assert [trial["status"] for trial in summary_of(tmp_path / "a")["trials"]] == ["completed"] * 4
     client, _, children = runs_in(tmp_path)
     assert [len(client.get_metric_history(run.info.run_id, "curve/loss")) for run in children] == [12] * 4
+
+
+def test_a_killed_ddp_rank_is_started_again(head, data, tiny_model, tmp_path):
+    arguments = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, "--name", "a", "--workers", 2]
+    command = conan("train", *arguments, *settings(train__epochs=8), env={"RAY_ADDRESS": head.address})
+    command.wait_until(lambda: evaluations_in(tmp_path / "a") >= 1)
+    kill_one(head, "RayTrainWorker")
+    command.finish()
+    assert [trial["status"] for trial in summary_of(tmp_path / "a")["trials"]] == ["completed"]
+    assert evaluations_in(tmp_path / "a") > 8

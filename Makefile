@@ -26,4 +26,5 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -42,6 +42,8 @@ def main() -> None:
     for name in options.cases or CASES:
         if CASES[name].precision == "bf16" and not has_native_bf16(torch.device(options.device)):
             print(f"\n{name}: left out, since this device has no bf16")
+        elif name == "train-graphs" and options.device != "cuda":
+            print(f"\n{name}: left out, since it needs a GPU")
         else:
             print(f"\n{name}", flush=True)
             compare(CASES[name], _work(CASES[name], options), options.profile)
@@ -59,7 +61,7 @@ def compare(case: Case, work: Work, profile: bool) -> None:
             for name, pool in pools.items():
                 seconds[name].append(pool.submit(_time, number, work.device).result())
         for name, (_, *timed) in seconds.items():
-            line = f"  {name:13}{len(work.rounds[0]) / median(timed):9.2f} pairs/s"
+            line = f"  {name:17}{len(work.rounds[0]) / median(timed):9.2f} pairs/s"
             for other in case.baselines if name in case.ours else ():
                 ratios = np.divide(seconds[other][1:], timed)
                 line += f"   {np.median(ratios):.2f}x {other} ({ratios.min():.2f}-{ratios.max():.2f})"

@@ -23,6 +23,7 @@ class Case:
 
 _TRAIN = {layout: partial(ours.train, layout) for layout in ("separate", "shared")}
 _SCORE = {layout: partial(ours.score, layout) for layout in ("separate", "shared")}
+_GRAPHED = {f"{layout}, graphs": partial(train, graphs=True) for layout, train in _TRAIN.items()}
 _RECIPE = {"recipe": baselines.train_recipe}
 _STOCK = {"best stock": baselines.train_best_stock}
 _TRAINER = {"CrossEncoder": baselines.train_cross_encoder}
@@ -30,6 +31,7 @@ _TRAINER = {"CrossEncoder": baselines.train_cross_encoder}
 CASES = {
     "train-fp32": Case("levy_holt", "train", "base", "fp32", 5, 10, 30, _TRAIN, _RECIPE | _STOCK),
     "train-bf16": Case("levy_holt", "train", "base", "bf16", 5, 10, 50, _TRAIN, _RECIPE | _STOCK),
+    "train-graphs": Case("levy_holt", "train", "base", "bf16", 5, 10, 50, _TRAIN | _GRAPHED, _STOCK),
     "train-n50": Case("levy_holt", "train", "base", "fp32", 50, 10, 10, {"shared": _TRAIN["shared"]}, _RECIPE),
     "train-pi2nli": Case(
         "mrpc", "train_nli", "nli", "fp32", 0, 32, 64, {"packed": _TRAIN["separate"]}, _RECIPE | _STOCK | _TRAINER

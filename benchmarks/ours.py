@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.work import Round, Work
-from conan_ray.config.settings import Config, Pattern, Train
+from conan_ray.config.settings import Config, Pattern, Resources, Train
 from conan_ray.model.classifier import PairClassifier
 from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.model.patterns import slots_of
@@ -19,14 +19,16 @@ from conan_ray.training.updater import Updater
 _REACHABLE_ROWS = 15_000
 
 
-def train(layout: str, work: Work) -> Round:
+def train(layout: str, work: Work, graphs: bool = False) -> Round:
     reuse_freed_memory()
     classifier = _classifier(layout, work)
     tokens = [classifier.sentences.tokenise(table, slots_of(classifier.templates), 256) for table in work.rounds]
     seen = TrainingData.in_memory(pa.concat_tables(tokens), tokens[0]).token_ids
     reachable = np.union1d(seen, np.arange(min(_REACHABLE_ROWS, classifier.spec.first_pattern_token)))
     recipe = Train(lr=1e-5, clip=1.0 if work.n else None, precision=work.precision)  # type: ignore[arg-type]
-    updater = Updater(classifier, recipe, 10**6, reachable, Team())
+    updater = Updater(
+        classifier, Config(train=recipe, resources=Resources(cuda_graphs=graphs)), 10**6, reachable, Team()
+    )
     groups = pattern_groups(classifier.templates)
     rounds = [TrainingData.in_memory(table, table) for table in tokens]
 
@@ -38,6 +40,7 @@ def train(layout: str, work: Work) -> Round:
 
 
 def score(layout: str, work: Work) -> Round:
+    reuse_freed_memory()
     classifier = _classifier(layout, work)
     return lambda number: classifier.score(work.rounds[number])
 

@@ -47,5 +47,5 @@ def run_trial(trial: Trial, rank: int = 0) -> Outcome:
 def prepare_worker(placement: Placement) -> torch.device:
     turn_telemetry_off()
     reuse_freed_memory()
-    torch.set_num_threads(max(placement.cpus_per_worker, 1))
+    torch.set_num_threads(max(placement.cpus_per_worker, 1))  # Ray gives a job's driver one thread
     return torch.device("cuda", torch.cuda.current_device()) if placement.device == "cuda" else torch.device("cpu")

@@ -96,6 +96,7 @@ class Resources(Section):
     """None means: follow from the cluster."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cuda_graphs: bool = False
     workers: int | None = None
     gpus_per_worker: float = 1.0
     cpus_per_worker: int | None = None

@@ -20,7 +20,9 @@ def weighted_loss(logits: torch.Tensor, accepted: torch.Tensor, weights: torch.T
 
 
 class Gradients:
-    def __init__(self, network: Network, precision: Precision, ranks: int, scaler: torch.amp.GradScaler) -> None:
+    def __init__(
+        self, network: Network, precision: Precision, ranks: int, scaler: torch.amp.GradScaler, graphs: bool
+    ) -> None:
         self._network, self._precision, self._ranks, self._scaler = network, precision, ranks, scaler
         self._device = network.device
         self._budget = TOKEN_BUDGET[self._device.type]
@@ -32,7 +34,7 @@ class Gradients:
                 gradient_as_bucket_view=True,
                 find_unused_parameters=not network.packed,  # XLNet has some
             )
-        elif network.packed and self._device.type == "cuda" and not scaler.is_enabled():
+        elif graphs and network.packed and self._device.type == "cuda" and not scaler.is_enabled():
             self._graphs = GraphedBackward(self._loss, list(network.parameters()))
 
     def compute(self, examples: list[Example]) -> torch.Tensor:

@@ -28,7 +28,7 @@ def fit(classifier: PairClassifier, data: TrainingData, config: Config, seed: in
         classifier.spec.threshold = best.threshold
         return Outcome(best, pruned=False, precision="fp32")
 
-    updater = Updater(classifier, config.train, run.total_steps, data.token_ids, run.team)
+    updater = Updater(classifier, config, run.total_steps, data.token_ids, run.team)
     torch.manual_seed(int(np.random.SeedSequence((seed, run.team.rank)).generate_state(1)[0]))
     evaluations: list[Evaluation] = []
     for step, loss in run.until_each_evaluation(updater, seed):

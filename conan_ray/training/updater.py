@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conan_ray.config.settings import Train
+from conan_ray.config.settings import Config
 from conan_ray.model.classifier import PairClassifier
 from conan_ray.model.patterns import pattern_token_count
 from conan_ray.model.precision import resolve_precision
@@ -26,17 +26,17 @@ class Updater:
     """Changes a classifier's weights. Until `finish`, the classifier knows only the declared token ids."""
 
     def __init__(
-        self, classifier: PairClassifier, train: Train, total_steps: int, token_ids: np.ndarray, team: Team
+        self, classifier: PairClassifier, config: Config, total_steps: int, token_ids: np.ndarray, team: Team
     ) -> None:
         self._classifier, self._team = classifier, team
-        network = classifier.network
+        network, train = classifier.network, config.train
         self.precision = resolve_precision(train.precision, network.device)
         fixed = [token for template in classifier.templates for token in template.fixed_ids]
         learned = np.arange(pattern_token_count(classifier.spec.pattern)) + classifier.spec.first_pattern_token
         reachable = np.concatenate([token_ids, fixed, learned, classifier.tokenizer.all_special_ids])
         self._embeddings = CompactEmbeddings(network.model, reachable)
         scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
-        self._gradients = Gradients(network, self.precision, team.size, scaler)
+        self._gradients = Gradients(network, self.precision, team.size, scaler, config.resources.cuda_graphs)
         self._optimiser = Optimiser(network, train, total_steps, scaler)
 
     def update(self, items: list[Item]) -> torch.Tensor:

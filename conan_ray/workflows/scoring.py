@@ -16,6 +16,7 @@ from conan_ray.config.settings import Config
 from conan_ray.data.loading import load_unlabelled
 from conan_ray.data.writing import check_output_path, write_table
 from conan_ray.errors import UserError
+from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.workflows.console import Console, counted
 from conan_ray.workflows.request import load_stated_pairs
 from conan_ray.workflows.storage import storage_folder
@@ -87,6 +88,7 @@ def _opened(model: str, storage: str | None) -> Iterator["PairClassifier"]:
         raise UserError(f"there is no saved model at {model}: name a folder such as ~/conan_results/NAME/best")
     from conan_ray.model.classifier import PairClassifier
 
+    reuse_freed_memory()
     with TemporaryDirectory() as scratch:
         if model.startswith("runs:/"):
             from conan_ray.tracking.store import download_model

@@ -121,7 +121,6 @@ REFUSED = {
     "spaced_rows.csv": (delimited([]) + '"He left, she came, x\nAnn ran", b, 0\n', "line 2: this is either one row"),
     "labelled_lines.csv": (CLEAN + '"He left, she came, 1\nAnn ran",b,0\n', "line 7: this is either one row"),
     "half_emoji.jsonl": (JSON_LINES + '{"premise": "a \\ud83d"}\n', "line 6: .*ud83d.* is half of a character"),
-    "bad_byte.csv": (CLEAN.encode() + b"caf\xe9,b,1\n", "line 7: this is not utf-8"),
     "after_a_break.csv": ('premise,hypothesis,label\n"a\nb",c,1\nd,e,f,0\n', "line 4: expected 3 fields"),
     "no_header.csv": ("He left,He is gone,1\n", "line 1: the two sentence columns are not among 'He left'"),
     "twins.csv": ("premise,hypothesis,label,label\na,b,1,0\n", "have the same name"),

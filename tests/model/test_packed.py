@@ -7,9 +7,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from conan_ray.model import kernels
-from conan_ray.model.batch import collate, under_budget
+from conan_ray.model.batch import Batch, collate, under_budget
 from conan_ray.model.patterns import TokenSequence
 from tests.tiny import ALL_SLOTS, PACKED, learnable_pairs, make_classifier, make_config
 
@@ -88,3 +89,17 @@ def test_runs_under_a_budget_cover_every_sequence_once(lengths, budget):
     runs = [lengths[run] for run in under_budget(lengths, budget)]
     assert [length for run in runs for length in run] == lengths
     assert all(len(run) == 1 or sum(run) <= budget for run in runs)
+
+
+@pytest.mark.parametrize("layout", ["separate", "shared"])
+@pytest.mark.parametrize("architecture", PACKED)
+def test_a_pass_never_reads_a_value_on_the_host(tiny_model, architecture, layout):
+    """Fake tensors have shapes and no values, so whatever would stall a GPU or break a CUDA graph raises."""
+    classifier = make_classifier(make_config(tiny_model(architecture), pattern__layout=layout, train__dropout=0))
+    network = classifier.network.train()
+    batch = network.collate(sequences_of(classifier))
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode, torch.autocast("cpu", torch.bfloat16):
+        logits = network(Batch(*map(mode.from_tensor, batch)))
+        gradients = torch.autograd.grad(logits.sum(), list(network.parameters()))
+    assert (logits.shape, logits.dtype) == ((7 * 5, 2), torch.float32)
+    assert [gradient.shape for gradient in gradients] == [parameter.shape for parameter in network.parameters()]

@@ -1,5 +1,7 @@
 """The GPU path against the CPU's. These need torch and transformers, and neither Ray nor MLflow."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,11 @@ from conan_ray.training.batches import global_batches, pattern_groups
 from conan_ray.training.loop import fit
 from conan_ray.training.team import Team
 from conan_ray.training.updater import Updater
-from tests.tiny import ARCHITECTURES, Recorder, learnable_pairs, make_classifier, make_config, training_data
+from tests import tiny
+from tests.tiny import ARCHITECTURES, Recorder, learnable_pairs, make_classifier, training_data
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+make_config = partial(tiny.make_config, resources__cuda_graphs=True)
 PAIRS = learnable_pairs(20, seed=3)
 
 
@@ -57,7 +61,7 @@ def test_a_replayed_step_draws_new_dropout_masks_and_never_waits_for_the_gpu(tin
     classifier = make_classifier(config)
     classifier.network.to("cuda")
     data = training_data(classifier)
-    updater = Updater(classifier, config.train, 100, data.token_ids, Team())
+    updater = Updater(classifier, config, 100, data.token_ids, Team())
     items = next(global_batches(data, pattern_groups(classifier.templates), 10, 0, 0))
     losses = [updater.update(items) for _ in range(2)]
     torch.cuda.set_sync_debug_mode("error")

@@ -179,3 +179,12 @@ def test_running_out_of_memory_gives_the_same_update_in_smaller_pieces(tiny_mode
     room = 1
     with pytest.raises(torch.OutOfMemoryError):
         trained(config)
+
+
+def test_fp16_with_loss_scaling_moves_the_weights_as_fp32_does(tiny_model):
+    moves = []
+    for precision in ("fp32", "fp16"):
+        config = make_config(tiny_model(), train__dropout=0, train__epochs=1, train__precision=precision)
+        before, after = weights_of(make_classifier(config)), weights_of(trained(config)[0])
+        moves.append(torch.cat([(after[name] - before[name]).flatten() for name in before]))
+    assert 0 < (moves[1] - moves[0]).norm() < 0.1 * moves[0].norm()

@@ -35,10 +35,6 @@ def find_encoding(path: Path, notes: list[str]) -> str:
     if encoding in (None, "ascii"):  # the sample shows no sign of any encoding
         return "utf-8"
     if not encoding.lower().startswith("utf"):
-        # Text in a code page is hardly ever valid UTF-8. Where most of it is, read_lines names the damaged line.
-        as_utf8 = sample.decode("utf-8", "replace")
-        if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) > 2 * as_utf8.count("\ufffd"):
-            return "utf-8"
         notes.append(
             f"{path.name} is not UTF-8 and was read as {encoding}, which is a guess: "
             "if letters come out wrong, save it as UTF-8."

@@ -27,4 +27,4 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[bench]'
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.compare $(ARGS)

@@ -1,4 +1,4 @@
-"""Run conan_ray and the baselines in turn, on the same rows, and print the ratios: python -m benchmarks --help"""
+"""Run conan_ray and the baselines in turn, on the same rows, and print the ratios: python -m benchmarks.compare"""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ _prepared: list[Round] = []  # in a contender's process, its own
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare")
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
     parser.add_argument("--data-dir", help="the folder that holds levy_holt/ and mrpc/")
     parser.add_argument("--base", default="FacebookAI/roberta-base", help="the encoder for CONAN")

@@ -33,6 +33,8 @@ def run_trial(trial: Trial, rank: int = 0) -> Outcome:
     """Train, and save the best epoch. A process that ran other trials gives what a fresh one would."""
     device = prepare_worker(trial.placement)
     gc.collect()  # hooks tie the last trial's weights into cycles
+    if not gc.get_freeze_count():
+        gc.freeze()  # so that later collections skip the libraries' million objects
     classifier = trial.pretrained.new_classifier(trial.config, trial.seed)
     classifier.network.to(device)
     streams = trial.streams

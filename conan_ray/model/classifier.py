@@ -21,7 +21,7 @@ from conan_ray.model.classes import class_names, combine_patterns
 from conan_ray.model.network import Network
 from conan_ray.model.patterns import build_templates, slots_of
 from conan_ray.model.precision import autocast
-from conan_ray.model.tokens import SentenceTokenizer
+from conan_ray.model.tokens import sentence_tokenizer
 
 FORMAT = 1
 SPEC_FILE = "conan.json"
@@ -52,7 +52,7 @@ class PairClassifier:
         self.network = Network(model, tokenizer, plain).eval()
         self.tokenizer = tokenizer
         self.classes = class_names(model.config.id2label or {})
-        self.sentences = SentenceTokenizer(tokenizer)
+        self.sentences = sentence_tokenizer(tokenizer)
         self.templates = build_templates(spec.pattern, self.sentences, spec.first_pattern_token, spec.max_length)
         reverse = [template.swapped() for template in self.templates] if spec.task == "paraphrase" else []
         self._scored_templates = self.templates + reverse

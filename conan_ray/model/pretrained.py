@@ -1,5 +1,6 @@
 """A pretrained checkpoint: found once, pinned to its revision, and made into an untrained classifier."""
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
+from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from conan_ray.config.settings import Config
@@ -53,26 +55,21 @@ class Pretrained:
         """The classifier before training. Its new weights depend on the seed alone."""
         assert config.task is not None  # the plan settles these two
         assert config.head != "auto"
-        source, revision = self._source()
-        architecture = AutoConfig.from_pretrained(source, revision=revision)
-        had_head = _has_classification_head(architecture)
-        if config.head == "new":
-            architecture.id2label = dict(enumerate(NEW_CLASSES[config.task]))
-            architecture.label2id = {name: index for index, name in architecture.id2label.items()}
-        _set_dropout(architecture, config.train.dropout)
+        classes = NEW_CLASSES[config.task] if config.head == "new" else None
+        loaded, untrained = _load_once(*self._source(), self.revision, classes, config.train.dropout)
+        model = copy.deepcopy(loaded)
+        deviation = getattr(model.config, "initializer_range", None) or getattr(model.config, "init_std", 0.02)
         torch.manual_seed(seed)
-        model = load_model(source, revision=revision, config=architecture, ignore_mismatched_sizes=True)
-        deviation = getattr(architecture, "initializer_range", None) or getattr(architecture, "init_std", 0.02)
-        if config.head == "new" and had_head:
-            for layer in nn.ModuleList(head_modules(model)).modules():
-                if isinstance(layer, nn.Linear):
-                    nn.init.normal_(layer.weight, std=deviation)
-                    if layer.bias is not None:
-                        nn.init.zeros_(layer.bias)
+        for layer in map(model.get_submodule, untrained):
+            nn.init.normal_(layer.weight, std=deviation)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
         first_pattern_token = len(model.get_input_embeddings().weight)
         if added := pattern_token_count(config.pattern):
-            # The default, mean resizing, would make all new rows one vector and so all patterns one.
-            model.resize_token_embeddings(first_pattern_token + added, mean_resizing=False)
+            # The library would draw a whole new table and, by default, make all new rows one vector.
+            with no_init_weights():
+                model.resize_token_embeddings(first_pattern_token + added, mean_resizing=False)
+            model.tie_weights()
             nn.init.normal_(model.get_input_embeddings().weight[first_pattern_token:], std=deviation)
         spec = ModelSpec(
             task=config.task,
@@ -116,6 +113,28 @@ def find_pretrained(name: str) -> Pretrained:
         max_length=min(tokenizer.model_max_length, positions or tokenizer.model_max_length),
         parameters=skeleton.num_parameters(),
     )
+
+
+@lru_cache(maxsize=1)
+def _load_once(
+    source: str, revision: str | None, _digest: str, new_classes: tuple[str, ...] | None, dropout: float
+) -> tuple[Any, list[str]]:
+    """The checkpoint, kept for a warm worker's next trial, and the names of the layers that start anew."""
+    architecture = AutoConfig.from_pretrained(source, revision=revision)
+    replaces_head = new_classes and _has_classification_head(architecture)
+    if new_classes:
+        architecture.id2label = dict(enumerate(new_classes))
+        architecture.label2id = {name: index for index, name in enumerate(new_classes)}
+    _set_dropout(architecture, dropout)
+    model, report = load_model(
+        source, revision=revision, config=architecture, ignore_mismatched_sizes=True, output_loading_info=True
+    )
+    old_head = set(nn.ModuleList(head_modules(model)).modules()) if replaces_head else set()
+    return model, [
+        name
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) and (layer in old_head or f"{name}.weight" in report["missing_keys"])
+    ]
 
 
 @lru_cache(maxsize=4)

@@ -1,6 +1,7 @@
 """Sentences to token ids. Needs neither torch nor transformers, so that data workers start quickly."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ class SentenceTokenizer:
     def _encode(self, texts: Sequence[str]) -> list[list[int]]:
         self._backend.encode_special_tokens = True  # set per call, because pickling drops it
         return [encoding.ids for encoding in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+
+@lru_cache(maxsize=4)
+def sentence_tokenizer(tokenizer: Any) -> SentenceTokenizer:
+    """Copying a vocabulary takes a noticeable part of a short trial."""
+    return SentenceTokenizer(tokenizer)
 
 
 def token_ids_in(tokens: pa.Table) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 import gc
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -44,6 +46,16 @@ def run_trial(trial: Trial, rank: int = 0) -> Outcome:
         shutil.rmtree(trial.model_folder, ignore_errors=True)  # an interrupted attempt's
         classifier.save_pretrained(trial.model_folder)
     return outcome
+
+
+def run_in_reused_actor(trial: Trial) -> Outcome:
+    """Always in the same thread. Tune starts a new one per trial, and each would keep a heap of its own."""
+    return _training_thread().submit(run_trial, trial).result()
+
+
+@cache
+def _training_thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
 
 
 def prepare_worker(placement: Placement) -> torch.device:

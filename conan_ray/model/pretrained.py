@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
-from transformers.initialization import no_init_weights
 from transformers.utils import cached_file
 
 from conan_ray.config.settings import Config
@@ -64,13 +63,12 @@ class Pretrained:
             nn.init.normal_(layer.weight, std=deviation)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
-        first_pattern_token = len(model.get_input_embeddings().weight)
-        if added := pattern_token_count(config.pattern):
-            # The library would draw a whole new table and, by default, make all new rows one vector.
-            with no_init_weights():
-                model.resize_token_embeddings(first_pattern_token + added, mean_resizing=False)
-            model.tie_weights()
-            nn.init.normal_(model.get_input_embeddings().weight[first_pattern_token:], std=deviation)
+        table = model.get_input_embeddings().weight
+        first_pattern_token = len(table)
+        # Not resize_token_embeddings, which draws a whole new table and by default makes all new rows one vector.
+        pattern_tokens = torch.randn(pattern_token_count(config.pattern), table.shape[1]) * deviation
+        table.data = torch.cat([table.data, pattern_tokens])
+        model.config.vocab_size = len(table)
         spec = ModelSpec(
             task=config.task,
             pattern=config.pattern,

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from conan_ray.cluster.ddp import WorkerLostError, run_on_ray_train
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
-from conan_ray.cluster.trial import Trial, run_trial
+from conan_ray.cluster.trial import Trial, run_in_reused_actor
 from conan_ray.config.space import Space
 from conan_ray.model.pretrained import Pretrained
 from conan_ray.search.study import Study
@@ -49,7 +49,7 @@ class Runner:
     def run_on_tune(self) -> None:
         """A trial on one device runs in a reused actor; with Ray Train each would start its own processes."""
         alone = self.placement.workers == 1
-        launch = run_trial if alone else run_on_ray_train
+        launch = run_in_reused_actor if alone else run_on_ray_train
         # A DDP trial's actor only waits for its workers, and must leave them every CPU.
         resources = self.placement.worker_resources if alone else {"memory": 2.0**20}
 

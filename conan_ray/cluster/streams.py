@@ -72,8 +72,21 @@ def _mixed(pairs: pa.Table, seed: int) -> Iterator[pa.Table]:
 
 
 def _dataset(blocks: Iterable[pa.Table]) -> ray.data.Dataset:
-    references: list[Any] = [ray.put(block.combine_chunks()) for block in blocks]
-    return ray.data.from_arrow_refs(references)
+    """Sent compressed, since all that the driver puts in the object store stays in its memory a second time."""
+    pa.default_memory_pool().release_unused()  # what reading the files left behind
+    references: list[Any] = [ray.put(_compressed(block)) for block in blocks]
+    return _map_blocks(ray.data.from_arrow_refs(references), _decompressed)
+
+
+def _compressed(block: pa.Table) -> pa.Table:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, block.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
+        stream.write(block.combine_chunks())
+    return pa.table({"block": [sink.getvalue().to_pybytes()]})
+
+
+def _decompressed(blocks: pa.Table) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(block).read_all() for block in blocks["block"].to_pylist())
 
 
 def _survey(train: MaterializedDataset, dev: MaterializedDataset, measure: Callable[[pa.Table], Any]) -> list[Any]:

@@ -19,7 +19,7 @@ Pair = dict[str, Any]
 Encode = Callable[[Any, Work, list[Pair], range], list[Any]]
 
 
-def _as_the_authors(tokenizer: Any, work: Work, pairs: list[Pair], patterns: range) -> list[Any]:
+def as_the_authors(tokenizer: Any, work: Work, pairs: list[Pair], patterns: range) -> list[Any]:
     """CONAN: one pass per pattern, on strings joined by spaces. PI2NLI: padded to a fixed length."""
     if not work.n:
         return [_plain_pairs(tokenizer, pairs, padding="max_length")]
@@ -34,14 +34,14 @@ def _as_best_stock_use(tokenizer: Any, work: Work, pairs: list[Pair], patterns: 
 
 
 def _train(encode: Encode, fused: bool, work: Work) -> Round:
-    model, tokenizer = _load(work)
+    model, tokenizer = load_stock(work)
     model.train()
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5, weight_decay=1e-3, fused=fused or None)
     groups = [range(i, min(i + _PATTERNS_PER_ITEM, work.n)) for i in range(0, work.n or 1, _PATTERNS_PER_ITEM)]
     rounds = [
         [
             (encode(tokenizer, work, pairs, group), torch.tensor([pair["label"] for pair in pairs]))
-            for pairs in _batches(table.to_pylist(), work.batch_size)
+            for pairs in batches(table.to_pylist(), work.batch_size)
             for group in groups
         ]
         for table in work.rounds
@@ -61,15 +61,15 @@ def _train(encode: Encode, fused: bool, work: Work) -> Round:
     return run
 
 
-train_recipe = partial(_train, _as_the_authors, False)
+train_recipe = partial(_train, as_the_authors, False)
 train_best_stock = partial(_train, _as_best_stock_use, True)
 
 
 def score_recipe(work: Work) -> Round:
-    model, tokenizer = _load(work)
+    model, tokenizer = load_stock(work)
     model.eval()
     rounds = [
-        [_as_the_authors(tokenizer, work, pairs, range(work.n)) for pairs in _batches(t.to_pylist(), work.batch_size)]
+        [as_the_authors(tokenizer, work, pairs, range(work.n)) for pairs in batches(t.to_pylist(), work.batch_size)]
         for t in work.rounds
     ]
 
@@ -111,7 +111,7 @@ def train_cross_encoder(work: Work) -> Round:
     return lambda number: trainers.pop(0).train()  # dropped after its round, with its optimiser
 
 
-def _load(work: Work) -> tuple[Any, Any]:
+def load_stock(work: Work) -> tuple[Any, Any]:
     tokenizer = AutoTokenizer.from_pretrained(work.model)
     model = AutoModelForSequenceClassification.from_pretrained(work.model, dtype=torch.float32)
     if work.n:
@@ -134,7 +134,7 @@ def _plain_pairs(tokenizer: Any, pairs: list[Pair], padding: str | bool) -> Any:
     return tokenizer(*sides, padding=padding, truncation=True, max_length=_PI2NLI_LENGTH, return_tensors="pt")
 
 
-def _batches(pairs: list[Pair], size: int) -> list[list[Pair]]:
+def batches(pairs: list[Pair], size: int) -> list[list[Pair]]:
     return [pairs[start : start + size] for start in range(0, len(pairs), size)]
 
 

@@ -23,7 +23,7 @@ CONAN = [sys.executable, "-m", "conan_ray"]
 
 def start(folder: Path, options: argparse.Namespace) -> None:
     _write_tiny_splits(folder)
-    _run(*CONAN, "train", "--data", folder, "--model", options.model, "--storage", folder, "--name", "run")
+    run_timed(*CONAN, "train", "--data", folder, "--model", options.model, "--storage", folder, "--name", "run")
     libraries = "import torch; from transformers import AutoModelForSequenceClassification, AutoTokenizer, RobertaModel"
     commands = {
         "--help": [*CONAN, "--help"],
@@ -32,7 +32,7 @@ def start(folder: Path, options: argparse.Namespace) -> None:
         "importing torch and transformers": [sys.executable, "-c", libraries],
     }
     for name, command in commands.items():
-        print(f"{name}: {median(_run(*command, fails='misspelt' in name)[0] for _ in range(3)):.2f} s")
+        print(f"{name}: {median(run_timed(*command, fails='misspelt' in name)[0] for _ in range(3)):.2f} s")
 
 
 def trial(folder: Path, options: argparse.Namespace) -> None:
@@ -55,7 +55,7 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
         with pyarrow.csv.CSVWriter(path, (first := next(blocks)).schema) as writer:
             for block in (first, *blocks):
                 writer.write(block)
-        seconds, memory = _run(*CONAN, "tune", "--data", path, "--model", options.model, "--dry-run")
+        seconds, memory = run_timed(*CONAN, "tune", "--data", path, "--model", options.model, "--dry-run")
         print(
             f"{pairs:,} pairs, {path.stat().st_size / 1e6:.0f} MB: {seconds:.0f} s, driver peak {memory / 1e9:.2f} GB"
         )
@@ -83,7 +83,7 @@ def _write_tiny_splits(folder: Path) -> None:
         (folder / f"{split}.csv").write_text("premise,hypothesis,label\nAnn won,Ann played,1\nBo played,Bo won,0\n")
 
 
-def _run(*command: object, fails: bool = False) -> tuple[float, int]:
+def run_timed(*command: object, fails: bool = False) -> tuple[float, int]:
     """The seconds that a command takes, and its own process's peak resident memory."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)

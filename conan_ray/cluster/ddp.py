@@ -33,7 +33,7 @@ def run_on_ray_train(trial: Trial) -> Outcome:
     with tempfile.TemporaryDirectory(dir=trial.model_folder.parent, prefix="ray-train-") as scratch:
         trainer = TorchTrainer(
             lambda: run_trial(trial, ray.train.get_context().get_world_rank()),  # type: ignore[arg-type]
-            torch_config=_LoopbackConfig(folder=scratch) if placement.single_node else None,
+            torch_config=LoopbackConfig(folder=scratch) if placement.single_node else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",
@@ -52,7 +52,7 @@ def run_on_ray_train(trial: Trial) -> Outcome:
 
 
 @dataclass
-class _LoopbackConfig(TorchConfig):
+class LoopbackConfig(TorchConfig):
     """Ranks on one machine meet through a file, because torch's own rendezvous listens on every interface."""
 
     folder: str = ""
@@ -70,7 +70,7 @@ class _LoopbackBackend(Backend):
         ray.get([worker_group.execute_single_async(rank, _join, backend_config, rank, size) for rank in range(size)])
 
 
-def _join(config: _LoopbackConfig, rank: int, size: int) -> None:
+def _join(config: LoopbackConfig, rank: int, size: int) -> None:
     loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     store = dist.FileStore(str(Path(config.folder, "rendezvous")), size)

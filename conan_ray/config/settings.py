@@ -119,12 +119,14 @@ class Search(Section):
     trials: int | None = None  # None: a whole grid, or DEFAULT_TRIALS sampled ones
     sampler: Literal["tpe", "grid"] = "tpe"
     prune: bool = True
+    first_look: float | None = None  # the share of the first epoch after which trials are pruned. None: by the data
     keep_checkpoints: int = 3
     time_budget: float | None = None  # seconds
     space: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_between("search.trials", self.trials, 1)
+        require_between("search.first_look", self.first_look, 0.01, 1)
         require_between("search.keep_checkpoints", self.keep_checkpoints, 1)
         require_between("search.time_budget", self.time_budget, 1)
 

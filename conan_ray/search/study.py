@@ -38,7 +38,8 @@ class Study:
         self._space, self._trials, self._deadline = space, trials, deadline
         _drop_torn_line(journal)
         self._storage = JournalStorage(JournalFileBackend(str(journal)))
-        first_look = _TICKS_PER_EPOCH // space.config.train.evals_per_epoch
+        config = space.config
+        first_look = int(_TICKS_PER_EPOCH * min(config.search.first_look or 1, 1 / config.train.evals_per_epoch))
         self._study = optuna.create_study(
             storage=self._storage,
             study_name="search",

@@ -39,6 +39,9 @@ def fit(classifier: PairClassifier, data: TrainingData, config: Config, seed: in
         verdict = run.verdict(evaluations[-1], is_last)
         if verdict is Verdict.PRUNE:
             return Outcome(best, pruned=True, precision=updater.precision)
+        if step == run.pruning_step and verdict is Verdict.CONTINUE:
+            evaluations.pop()  # so that a search's trial ends with the model that `train` would give
+            continue
         is_last |= verdict is Verdict.FINISH
         if checks_since_best == 0:
             snapshot = updater.snapshot(is_last)
@@ -67,6 +70,8 @@ class _Run:
         self._groups = pattern_groups(classifier.templates)
         self._epoch_steps = steps_per_epoch(data.train_rows, len(self._groups), train.batch_size)
         self._checks = evaluation_steps(self._epoch_steps, train.evals_per_epoch)
+        early = math.ceil(self._epoch_steps * (config.search.first_look or 1))
+        self.pruning_step = early if config.search.prune and early < min(self._checks) else None
         self.total_steps = self._epoch_steps * train.epochs
         self._dev_work = len(data.dev) * (2 if config.task == "paraphrase" else 1)
         epoch_work = data.train_rows * _TRAINING_COST + self._dev_work * len(self._checks) * _SCORING_COST
@@ -82,7 +87,7 @@ class _Run:
             for step, items in enumerate(batches, start=1):
                 losses.append(updater.update(items))
                 stop = self.team.leaders(self._advance(len(items) / len(self._groups) * _TRAINING_COST))
-                if stop or step in self._checks:
+                if stop or step in self._checks or epoch * self._epoch_steps + step == self.pruning_step:
                     loss = sum(self.team.gather(torch.stack(losses).mean().item()))
                     losses.clear()
                     yield epoch * self._epoch_steps + step, loss

@@ -13,6 +13,9 @@ from conan_ray.data.loading import load_pairs
 from conan_ray.data.pairs import PairData
 from conan_ray.errors import UserError
 
+# Sooner than this, dev shows a model's start and not what it learns.
+_FIRST_LOOK_EPOCHS, _FIRST_LOOK_UPDATES = 1 / 3, 20
+
 
 def load_stated_pairs(config: Config, data_dir: Path | None, for_training: bool) -> PairData:
     return load_pairs(
@@ -47,6 +50,9 @@ def read_request(
     if not searching:
         budget = search.time_budget if "search.time_budget" in fixed else None
         search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid", time_budget=budget)
+    if search.prune and search.first_look is None:
+        epochs = _FIRST_LOOK_UPDATES * config.train.batch_size / len(data.splits["train"])
+        search = replace(search, first_look=min(max(epochs, _FIRST_LOOK_EPOCHS), 1))
     texts = [name for name in ("templates", "antipatterns", "file") if getattr(config.pattern, name)]
     if texts and "text" not in Space(config).values("pattern.type") and config.pattern.type != "text":
         raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")

@@ -2,22 +2,38 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+SERVICES := $(CURDIR)/.services
+# Last, so that a program of the system's own comes first.
+WITH_SERVICES := PATH="$$PATH:$(SERVICES)/bin"
 
-.PHONY: install run test lint bench
+.PHONY: install run test test-cluster test-slow services lint bench
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml infra/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[dev,server]'
 	touch $@
 
 run: $(INSTALLED)
 	$(BIN)/python jobs/tune_conan.py $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(WITH_SERVICES) $(BIN)/pytest $(ARGS)
+
+test-cluster: $(INSTALLED) services
+	$(WITH_SERVICES) $(BIN)/pytest tests/slow/test_real_parts.py $(ARGS)
+
+test-slow: $(INSTALLED) services
+	$(WITH_SERVICES) $(BIN)/pytest tests/slow $(ARGS)
+
+services: $(SERVICES)/.installed
+
+$(SERVICES)/.installed:
+	@command -v micromamba >/dev/null || { echo "micromamba is needed to install the test servers"; exit 1; }
+	micromamba create --yes --quiet --prefix $(SERVICES) --channel conda-forge postgresql seaweedfs=4.18 docker-compose shellcheck
+	touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

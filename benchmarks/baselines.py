@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from benchmarks.work import Round, Work
 
 _PATTERNS_PER_ITEM = 5
-_PI2NLI_LENGTH = 156
+_PI2NLI_LENGTH, _LENGTH = 156, 256  # its recipe's, and our default
 
 Pair = dict[str, Any]
 # For some pairs and patterns, the inputs of each forward pass.
@@ -22,14 +22,14 @@ Encode = Callable[[Any, Work, list[Pair], range], list[Any]]
 def as_the_authors(tokenizer: Any, work: Work, pairs: list[Pair], patterns: range) -> list[Any]:
     """CONAN: one pass per pattern, on strings joined by spaces. PI2NLI: padded to a fixed length."""
     if not work.n:
-        return [_plain_pairs(tokenizer, pairs, padding="max_length")]
+        return [_plain_pairs(tokenizer, pairs, padding="max_length", length=_PI2NLI_LENGTH)]
     return [_padded(tokenizer, [_with_pattern(pair, work, i, " ") for pair in pairs]) for i in patterns]
 
 
 def _as_best_stock_use(tokenizer: Any, work: Work, pairs: list[Pair], patterns: range) -> list[Any]:
     """One dynamically padded pass, with no stray space tokens."""
     if not work.n:
-        return [_plain_pairs(tokenizer, pairs, padding=True)]
+        return [_plain_pairs(tokenizer, pairs, padding=True, length=_LENGTH)]
     return [_padded(tokenizer, [_with_pattern(pair, work, i, "") for i in patterns for pair in pairs])]
 
 
@@ -84,7 +84,7 @@ def score_recipe(work: Work) -> Round:
 def score_cross_encoder(work: Work) -> Round:
     from sentence_transformers import CrossEncoder
 
-    model = CrossEncoder(work.model, device=work.device)
+    model = CrossEncoder(work.model, device=work.device, max_length=_LENGTH)
     rounds = [[(pair["premise"], pair["hypothesis"]) for pair in table.to_pylist()] for table in work.rounds]
     return lambda number: model.predict(rounds[number], show_progress_bar=False)
 
@@ -129,9 +129,9 @@ def _padded(tokenizer: Any, texts: list[str]) -> Any:
     return tokenizer(texts, padding=True, return_tensors="pt")
 
 
-def _plain_pairs(tokenizer: Any, pairs: list[Pair], padding: str | bool) -> Any:
+def _plain_pairs(tokenizer: Any, pairs: list[Pair], padding: str | bool, length: int) -> Any:
     sides = ([pair[side] for pair in pairs] for side in ("premise", "hypothesis"))
-    return tokenizer(*sides, padding=padding, truncation=True, max_length=_PI2NLI_LENGTH, return_tensors="pt")
+    return tokenizer(*sides, padding=padding, truncation=True, max_length=length, return_tensors="pt")
 
 
 def batches(pairs: list[Pair], size: int) -> list[list[Pair]]:

@@ -1,4 +1,4 @@
-"""What whole commands cost beside their arithmetic: python -m benchmarks.commands [start trial scale]"""
+"""What whole commands cost beside their arithmetic: python -m benchmarks.commands PART..."""
 
 import argparse
 import subprocess
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 import psutil
@@ -61,6 +61,36 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
         )
 
 
+def predict(folder: Path, options: argparse.Namespace) -> None:
+    """Distinct pairs of Levy/Holt's sentences, from a CSV to a CSV."""
+    pairs = load_pairs("levy_holt", data_dir=options.data_dir).splits["test"]
+    for rows in options.rows:
+        random = np.random.default_rng(0)
+        sides = {side: pairs[side].take(random.integers(len(pairs), size=rows)) for side in ("premise", "hypothesis")}
+        pyarrow.csv.write_csv(pa.table(sides), folder / "in.csv")
+        files = [options.saved, folder / "in.csv", "-o", folder / "out.csv"]
+        seconds, memory = run_timed(*CONAN, "predict", *files, "--precision", options.precision)
+        print(f"{rows:,} rows: {seconds:.1f} s, {rows / seconds:.0f} rows/s, peak {memory / 1e9:.2f} GB", flush=True)
+
+
+def load(folder: Path, options: argparse.Namespace) -> None:
+    """200 trials of one update: whatever grows with a search's length shows. Meant for a tiny --model."""
+    _write_tiny_splits(data := folder / "data")
+    settings = ["--set=train.epochs=1", "--set=search.prune=false", "--trials=200", f"--storage={folder / 'results'}"]
+    command = [*CONAN, "tune", f"--data={data}", f"--model={options.model}", *settings]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as search:
+        ends = (line for line in search.stdout if line.startswith("trial ") and "completed" in line)
+        began = 0.0
+        for count, _ in enumerate(ends, 1):
+            if count % 40 == 0:
+                rate = (time.perf_counter() - began) / 39
+                disk = int(subprocess.run(["du", "-sk", folder], capture_output=True).stdout.split()[0])
+                memory = search.memory_info().rss
+                print(f"to trial {count}: {rate:.2f} s each, driver {memory / 1e6:.0f} MB, storage {disk / 1e3:.1f} MB")
+            elif count % 40 == 1:
+                began = time.perf_counter()
+
+
 def _question_pairs(pairs: int, data_dir: str | None) -> Iterator[pa.Table]:
     """QQP's dev questions, paired at random and numbered, so that no sentence repeats."""
     questions = load_pairs("qqp", data_dir=data_dir, for_training=False).splits["dev"]["premise"]
@@ -79,6 +109,7 @@ def _question_pairs(pairs: int, data_dir: str | None) -> Iterator[pa.Table]:
 
 
 def _write_tiny_splits(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
     for split in ("train", "dev", "test"):
         (folder / f"{split}.csv").write_text("premise,hypothesis,label\nAnn won,Ann played,1\nBo played,Bo won,0\n")
 
@@ -86,22 +117,27 @@ def _write_tiny_splits(folder: Path) -> None:
 def run_timed(*command: object, fails: bool = False) -> tuple[float, int]:
     """The seconds that a command takes, and its own process's peak resident memory."""
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.02)
-    if bool(process.returncode) != fails:
-        raise RuntimeError(process.stderr.read().decode())
+    with TemporaryFile() as errors:  # a pipe would fill, and stop the command
+        process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        if bool(process.returncode) != fails:
+            errors.seek(0)
+            raise RuntimeError(errors.read().decode())
     return time.perf_counter() - started, peak
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, trial, scale)}
+    parts = {part.__name__: part for part in (start, trial, scale, predict, load)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.commands")
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--model", default="FacebookAI/roberta-base")
-    parser.add_argument("--data-dir", help="the folder that holds qqp/")
+    parser.add_argument("--data-dir", help="the folder that holds qqp/ and levy_holt/")
+    parser.add_argument("--saved", help="the saved model that predicts")
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--pairs", type=int, nargs="+", default=[400_000, 4_000_000])
     arguments = parser.parse_args()
     for name in arguments.parts:

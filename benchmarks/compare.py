@@ -10,12 +10,14 @@ from multiprocessing import get_context
 from statistics import median
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 import transformers
 
 from benchmarks.cases import CASES, Case
 from benchmarks.work import Contender, Round, Work
 from conan_ray.cluster.environment import turn_telemetry_off
+from conan_ray.config.text import SIDES
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.nli import to_nli_rows
 from conan_ray.model.precision import has_native_bf16
@@ -30,6 +32,7 @@ def main() -> None:
     parser.add_argument("--data-dir", help="the folder that holds levy_holt/ and mrpc/")
     parser.add_argument("--base", default="FacebookAI/roberta-base", help="the encoder for CONAN")
     parser.add_argument("--nli", default="cross-encoder/nli-MiniLM2-L6-H768", help="the NLI checkpoint")
+    parser.add_argument("--padded", default="sentence-transformers/all-mpnet-base-v2", help="one that is not packed")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--profile", action="store_true", help="also show where our time goes")
@@ -74,6 +77,9 @@ def _work(case: Case, options: argparse.Namespace) -> Work:
     pairs = load_pairs(case.data, data_dir=options.data_dir).splits[case.split.removesuffix("_nli")]
     if case.split.endswith("_nli"):
         pairs = to_nli_rows(pairs, seed=0)
+    for side in SIDES:
+        repeated = pc.binary_join_element_wise(*[pairs[side]] * case.repeat, " ")
+        pairs = pairs.set_column(pairs.column_names.index(side), side, repeated)
     size = min(case.cpu_pairs * (_GPU_PAIRS_FACTOR if options.device == "cuda" else 1), len(pairs))
     random = np.random.default_rng(0)
     rounds = [pairs.take(random.permutation(len(pairs))[:size]) for _ in range(options.rounds + 1)]

@@ -1,13 +1,14 @@
 """conan_ray's own paths, as a trial and `PairClassifier` run them."""
 
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
 
 from benchmarks.work import Round, Work
 from conan_ray.config.settings import Config, Pattern, Resources, Train
-from conan_ray.model.classifier import PairClassifier
+from conan_ray.model.classifier import PairClassifier, ScoringPrecision
 from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.model.patterns import slots_of
 from conan_ray.model.pretrained import find_pretrained
@@ -19,13 +20,13 @@ from conan_ray.training.updater import Updater
 _REACHABLE_ROWS = 15_000
 
 
-def train(layout: str, work: Work, graphs: bool = False) -> Round:
+def train(layout: str, work: Work, graphs: bool = False, precision: str | None = None) -> Round:
     reuse_freed_memory()
     classifier = _classifier(layout, work)
     tokens = [classifier.sentences.tokenise(table, slots_of(classifier.templates), 256) for table in work.rounds]
     seen = TrainingData.in_memory(pa.concat_tables(tokens), tokens[0]).token_ids
     reachable = np.union1d(seen, np.arange(min(_REACHABLE_ROWS, classifier.spec.first_pattern_token)))
-    recipe = Train(lr=1e-5, clip=1.0 if work.n else None, precision=work.precision)  # type: ignore[arg-type]
+    recipe = Train(lr=1e-5, clip=1.0 if work.n else None, precision=precision or work.precision)  # type: ignore[arg-type]
     updater = Updater(
         classifier, Config(train=recipe, resources=Resources(cuda_graphs=graphs)), 10**6, reachable, Team()
     )
@@ -39,9 +40,11 @@ def train(layout: str, work: Work, graphs: bool = False) -> Round:
     return run
 
 
-def score(layout: str, work: Work) -> Round:
+def score(layout: str, work: Work, precision: ScoringPrecision = "fp32") -> Round:
     reuse_freed_memory()
-    classifier = _classifier(layout, work)
+    with TemporaryDirectory() as folder:
+        _classifier(layout, work).save_pretrained(folder)
+        classifier = PairClassifier.from_pretrained(folder, None if precision == "int8" else work.device, precision)
     return lambda number: classifier.score(work.rounds[number])
 
 

@@ -15,7 +15,7 @@ from ray.train.torch import TorchTrainer
 
 from benchmarks.baselines import as_the_authors, batches, load_stock
 from benchmarks.work import Work
-from conan_ray.cluster.ddp import LoopbackConfig
+from conan_ray.cluster.rendezvous import NodeAddressConfig
 from conan_ray.cluster.session import ray_session
 from conan_ray.evaluation.metrics import paper_auc
 from conan_ray.model.classes import class_names, combine_patterns
@@ -63,7 +63,7 @@ def _trial(point: dict[str, Any]) -> None:
     trainer = TorchTrainer(
         _train,
         train_loop_config=point,
-        torch_config=LoopbackConfig(folder=str(scratch)),
+        torch_config=NodeAddressConfig(),
         scaling_config=ray.train.ScalingConfig(num_workers=1, resources_per_worker={"CPU": os.cpu_count()}),
         run_config=ray.train.RunConfig(name="train", storage_path=str(scratch)),
     )

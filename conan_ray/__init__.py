@@ -6,9 +6,13 @@ from typing import Any
 from conan_ray.errors import UserError
 
 # Imported on first use, because torch takes seconds to load and `--help` must not wait for it.
-_LAZY_EXPORTS = {"PairClassifier": "conan_ray.model.classifier"}
+_LAZY_EXPORTS = {
+    "PairClassifier": "conan_ray.model.classifier",
+    "train": "conan_ray.workflows.api",
+    "tune": "conan_ray.workflows.api",
+}
 
-__all__ = ["PairClassifier", "UserError"]
+__all__ = ["PairClassifier", "UserError", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

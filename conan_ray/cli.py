@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -29,15 +29,23 @@ SettingsFile = Annotated[Path | None, Argument(metavar="[FILE.yaml]", help="Sett
 Data = Annotated[str | None, Option(help=_DATA_HELP)]
 DataDir = Annotated[Path | None, Option(help="The folder that holds one folder per benchmark.")]
 Task = Annotated[str | None, Option(help="entailment or paraphrase, where the data does not tell.")]
-BaseModel = Annotated[str | None, Option(help="The pretrained encoder: a Hugging Face id or a folder.")]
+BaseModel = Annotated[
+    str | None, Option(help="The pretrained encoder: a Hugging Face id or a folder, or a saved model to train on.")
+]
 Workers = Annotated[int | None, Option(help="DDP workers of one training run.")]
 Name = Annotated[str | None, Option(help="The run's name. Repeat one to go on with that run.")]
-Storage = Annotated[str | None, Option(help="Where results go; by default CONAN_STORAGE or ~/conan_results.")]
+Storage = Annotated[
+    str | None, Option(help="A folder or URI for the results; by default CONAN_STORAGE or ~/conan_results.")
+]
+Register = Annotated[str | None, Option(metavar="NAME", help="Put the winner in MLflow's model registry.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check and fetch everything, and train nothing.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting by its dotted name; repeatable.")
 ]
-SavedModel = Annotated[str, Argument(help="A saved model's folder, or its runs:/ URI in MLflow.")]
+SavedModel = Annotated[str, Argument(help="A saved model's folder or URI, or its runs:/ or models:/ URI in MLflow.")]
+Precision = Annotated[
+    Literal["fp32", "bf16", "int8"], Option(help="The last two are faster, and move scores a little.")
+]
 
 
 @app.command()
@@ -52,6 +60,7 @@ def tune(
     workers: Workers = None,
     name: Name = None,
     storage: Storage = None,
+    register: Register = None,
     dry_run: DryRun = False,
     assignments: Assignments = None,
 ) -> None:
@@ -60,7 +69,16 @@ def tune(
     fixed = _fixed(assignments, data=data, task=task, model=model, **options)
     from conan_ray.workflows.training import tune_or_train
 
-    tune_or_train(settings, fixed, searching=True, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run)
+    tune_or_train(
+        settings,
+        fixed,
+        searching=True,
+        data_dir=data_dir,
+        name=name,
+        storage=storage,
+        register=register,
+        dry_run=dry_run,
+    )
 
 
 @app.command()
@@ -73,6 +91,7 @@ def train(
     workers: Workers = None,
     name: Name = None,
     storage: Storage = None,
+    register: Register = None,
     dry_run: DryRun = False,
     assignments: Assignments = None,
 ) -> None:
@@ -80,7 +99,16 @@ def train(
     fixed = _fixed(assignments, data=data, task=task, model=model, **{"resources.workers": workers})
     from conan_ray.workflows.training import tune_or_train
 
-    tune_or_train(settings, fixed, searching=False, data_dir=data_dir, name=name, storage=storage, dry_run=dry_run)
+    tune_or_train(
+        settings,
+        fixed,
+        searching=False,
+        data_dir=data_dir,
+        name=name,
+        storage=storage,
+        register=register,
+        dry_run=dry_run,
+    )
 
 
 @app.command()
@@ -89,33 +117,33 @@ def evaluate(
     data: Annotated[str, Option(help=_DATA_HELP)],
     data_dir: DataDir = None,
     split: Annotated[str | None, Option(help="By default test, or all of a single file.")] = None,
-    threshold: Annotated[str, Option(help="saved, dev (tuned on this data's dev split) or a number.")] = "saved",
+    threshold: Annotated[
+        str | None,
+        Option(help="saved, dev (tuned on this data) or a number. By default saved, and 0 on another benchmark."),
+    ] = None,
     scores: Annotated[Path | None, Option(help="Also write each pair's score to this file.")] = None,
+    against: Annotated[str | None, Option(metavar="MODEL", help="Test the difference to this model.")] = None,
+    precision: Precision = "fp32",
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     storage: Storage = None,
     assignments: Assignments = None,
 ) -> None:
     """Measure a saved model on labelled pairs."""
     config = _data_config(assignments, data)
-    from conan_ray.workflows import scoring
+    from conan_ray.workflows import evaluation, verdict
 
-    metrics = scoring.evaluate(
+    result = evaluation.evaluate(
         model,
         config,
         data_dir=data_dir,
         split=split,
         threshold=threshold,
         scores_file=scores,
+        against=against,
+        precision=precision,
         storage=storage,
     )
-    if as_json:
-        print(json.dumps(metrics))
-    else:
-        for name, value in metrics.items():
-            print(
-                f"{name:22}",
-                f"{value:.4f}" if isinstance(value, float) else "undefined" if value is None else value,
-            )
+    print(json.dumps(result) if as_json else "\n".join(verdict.evaluation_lines(result)))
 
 
 @app.command()
@@ -123,14 +151,23 @@ def predict(
     model: SavedModel,
     file: Annotated[str, Argument(help="The pairs to score.")],
     output: Annotated[Path, Option("--output", "-o", help="A .csv, .tsv, .jsonl or .parquet file.")],
+    precision: Precision = "fp32",
     storage: Storage = None,
     assignments: Assignments = None,
 ) -> None:
     """Write a file's rows again, with a score and a prediction."""
-    config = _data_config(assignments, file)
-    from conan_ray.workflows import scoring
+    config = _data_config(assignments, file, "resources.device", "resources.workers", "resources.wait")
+    from conan_ray.workflows import prediction
 
-    print(scoring.predict(model, file, output, config, storage))
+    print(prediction.predict(model, file, output, config, precision, storage))
+
+
+@app.command()
+def report(run: Annotated[str, Argument(help="A run's folder, or its name.")], storage: Storage = None) -> None:
+    """Write a run's report.html again."""
+    from conan_ray.workflows import report
+
+    print(f"Wrote {report.report(run, storage)}")
 
 
 @app.command()
@@ -179,7 +216,8 @@ def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Confi
     fixed = _fixed(assignments, data=data)
     config = build_config(fixed)
     if idle := [name for name in fixed if not name.startswith(("columns.", "data", "negatives", *also))]:
-        raise UserError(f"{idle[0]} has no effect here: this command reads columns.*, negatives and data_seed")
+        read = ", ".join(("columns.*", "negatives", "data_seed", *also))
+        raise UserError(f"{idle[0]} has no effect here: this command reads {read}")
     return config
 
 

@@ -1,11 +1,11 @@
 """Running the commands as a user would, and watching what they start."""
 
 import ipaddress
-import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -20,16 +20,25 @@ class Command:
     """A running command, with every process and listening address that it has been seen to have."""
 
     def __init__(self, *arguments, env=None, cpus=None, cwd=ROOT):
+        self._outputs = [tempfile.TemporaryFile("ab+") for _ in range(2)]  # noqa: SIM115  # a pipe would fill
         self.process = subprocess.Popen(
             list(map(str, arguments)),
             env=os.environ | {name: str(value) for name, value in (env or {}).items()},
             cwd=cwd,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
+            stdout=self._outputs[0],
+            stderr=self._outputs[1],
             preexec_fn=cpus and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cpus])),
         )
         self.family, self.listening = set(), set()
+
+    @property
+    def stdout(self):
+        return os.pread(self._outputs[0].fileno(), 2**26, 0).decode(errors="replace")
+
+    @property
+    def stderr(self):
+        return os.pread(self._outputs[1].fileno(), 2**26, 0).decode(errors="replace")
 
     def watch(self):
         with suppress(psutil.Error):
@@ -43,8 +52,9 @@ class Command:
     def wait_until(self, condition, seconds=180):
         deadline = time.monotonic() + seconds
         while not condition():
-            assert self.process.poll() is None, self.process.communicate()
-            assert time.monotonic() < deadline
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                assert condition(), self.stdout + self.stderr
             self.watch()
             time.sleep(0.3)
 
@@ -52,11 +62,11 @@ class Command:
         for _ in range(seconds):
             self.watch()
             with suppress(subprocess.TimeoutExpired):
-                self.stdout, self.stderr = self.process.communicate(timeout=1)
+                self.process.wait(timeout=1)
                 break
         else:
             self.kill()
-            raise AssertionError(f"hung: {self.process.communicate()}")
+            raise AssertionError(f"hung: {self.stdout}{self.stderr}")
         assert self.process.returncode == expected_status, self.stdout + self.stderr
         return self
 
@@ -65,6 +75,7 @@ class Command:
         for member in self.family:
             with suppress(psutil.Error):
                 member.kill()
+        self.process.wait()
 
     def survivors(self):
         alive = psutil.wait_procs(self.family, timeout=15)[1]
@@ -84,8 +95,9 @@ def settings(**values):
     return [part for name, value in values.items() for part in ("--set", f"{name.replace('__', '.')}={value}")]
 
 
-def summary_of(run):
-    return json.loads((run / "summary.json").read_text())
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def free_port():

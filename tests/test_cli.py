@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
@@ -13,6 +14,7 @@ import ray
 from conan_ray import PairClassifier
 from conan_ray.cli import main
 from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
+from conan_ray.data import unlabelled
 from conan_ray.data.loading import load_pairs
 from conan_ray.workflows.monitor import seconds_left
 from conan_ray.workflows.plan import make_plan
@@ -70,7 +72,9 @@ def model(tiny_model, tmp_path_factory):
             "premise_left",
         ),
         (["--set", "pattern.templates=['{premise} so {hypothesis}']"], "needs pattern.type: text"),
-        (["--set", "seeds=[1, 2]"], "tune takes one seed"),
+        (["--register", "a/b"], "--register must be"),
+        (["--storage", "s3://key:secret@bucket/a"], "must not hold a password"),
+        (["--set", "resources.gpus_per_worker=0.5", "--workers", "2"], "cannot share a card"),
         (["--name", "../elsewhere"], "--name must be"),
         (["--trials", "0"], "search.trials must be at least 1"),
     ],
@@ -112,6 +116,7 @@ def test_predict_keeps_every_row_and_column(run, model, tmp_path):
     assert [row["conan_score"] for row in written[::2]] == pytest.approx(classifier.score(pairs))
     assert [row["prediction"] for row in written[::2]] == classifier.predict(pairs).tolist()
     assert (written[1]["conan_score"], written[1]["prediction"]) == (None, None)
+    assert [row["problem"] for row in written] == [None, "no premise", None]
     assert "overwrite the input" in run("predict", model, "in.csv", "-o", "in.csv", status=1)
     assert "no saved model" in run("predict", "nowhere", "in.csv", "-o", "out.csv", status=1)
 
@@ -130,6 +135,51 @@ def test_evaluate_takes_the_threshold_that_is_asked_for(run, model, tmp_path):
     assert tuned[0]["threshold"] == tuned[1]["threshold"] != saved["threshold"]
     assert "has no dev split" in run("evaluate", model, "--data", "pairs.csv", "--threshold", "dev", status=1)
     assert "between -1 and 1" in run("evaluate", model, "--data", "pairs.csv", "--threshold", "nan", status=1)
+
+
+def test_a_long_file_is_predicted_piece_by_piece_or_not_at_all(run, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(unlabelled, "PIECE_ROWS", 4)
+    pairs = learnable_pairs(23)
+    pyarrow.parquet.write_table(pairs, "in.parquet")
+    run("predict", model, "in.parquet", "-o", "out.parquet")
+    written = pyarrow.parquet.read_table("out.parquet")
+    assert written.drop_columns(["score", "prediction"]).equals(pairs)
+    assert written["score"].to_pylist() == pytest.approx(PairClassifier.from_pretrained(model).score(pairs), abs=1e-6)
+
+    def score_until_interrupted(classifier, piece, advance):
+        if len(piece) < 4:
+            raise KeyboardInterrupt
+        return np.zeros(4)
+
+    monkeypatch.setattr(PairClassifier, "score", score_until_interrupted)
+    run("predict", model, "in.parquet", "-o", "out.parquet", status=130)
+    assert pyarrow.parquet.read_table("out.parquet").equals(written)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.parquet", "out.parquet"]
+
+
+def test_a_model_does_not_differ_from_itself_and_a_random_one_loses_to_a_control(run, model):
+    output = run("evaluate", model, "--data", "sample", "--against", model)
+    assert "this model does not clearly differ from the other" in output
+    assert "does not clearly beat these controls on average_precision: word overlap" in output
+    lead = json.loads(run("evaluate", model, "--data", "sample", "--against", model, "--json"))["against"]["lead"]
+    assert lead["f1"] == {"difference": 0, "interval": [0, 0], "p": 1}
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "options", "is_transfer"),
+    [("sherliic", [], True), ("mrpc", [], False), ("sherliic", ["--threshold", "saved"], False)],
+)
+def test_transfer_to_another_benchmark_has_the_threshold_zero(run, model, tmp_path, trained_on, options, is_transfer):
+    classifier = PairClassifier.from_pretrained(model)
+    classifier.spec.data_name = trained_on
+    classifier.save_pretrained(tmp_path / "model")
+    (tmp_path / "mrpc").mkdir()
+    header = "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n"
+    (tmp_path / "mrpc/msr_paraphrase_test.txt").write_text(
+        f"{header}1\t1\t2\tAnn won\tAnn is first\n0\t3\t4\tA dog\tA car\n"
+    )
+    result = json.loads(run("evaluate", "model", "--data", "mrpc", "--data-dir", tmp_path, "--json", *options))
+    assert result["threshold"] == (0 if is_transfer else classifier.threshold)
 
 
 def test_convert_writes_what_training_would_read_and_keeps_the_task(run, tmp_path):

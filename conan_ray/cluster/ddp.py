@@ -1,22 +1,27 @@
 """A trial on Ray Train: DDP with gloo on CPUs and NCCL on GPUs."""
 
 import os
-import socket
-import tempfile
-from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
+import re
+import uuid
+from contextlib import suppress
 from typing import Any
 
 import ray
 import ray.train
 import torch.distributed as dist
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray._private.state import state as cluster_state
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
+from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 
+from conan_ray.cluster.rendezvous import NodeAddressConfig
 from conan_ray.cluster.trial import Trial, run_trial
+from conan_ray.storage.places import StorageError
 from conan_ray.training.events import Outcome
+
+_BROKEN_CONNECTION = re.compile(r"Connection (closed|reset) by peer|Broken pipe|gloo/transport")
 
 
 class WorkerLostError(Exception):
@@ -24,55 +29,56 @@ class WorkerLostError(Exception):
 
 
 def run_on_ray_train(trial: Trial) -> Outcome:
-    placement = trial.placement
+    placement, scratch, name = trial.placement, trial.run.scratch, f"train-{uuid.uuid4().hex}"
     # Ray Train notices that its workers have ended only at its next poll.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
-    trial.model_folder.parent.mkdir(parents=True, exist_ok=True)
-    # We keep our own checkpoints, so Ray Train's folder is scratch.
-    with tempfile.TemporaryDirectory(dir=trial.model_folder.parent, prefix="ray-train-") as scratch:
-        trainer = TorchTrainer(
-            lambda: run_trial(trial, ray.train.get_context().get_world_rank()),  # type: ignore[arg-type]
-            torch_config=LoopbackConfig(folder=scratch) if placement.single_node else None,
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers,
-                use_gpu=placement.device == "cuda",
-                resources_per_worker={name: amount for name, amount in placement.worker_resources.items() if amount},
-            ),
-            run_config=ray.train.RunConfig(name=Path(scratch).name, storage_path=scratch),
-        )
-        try:
-            return trainer.fit().return_value  # type: ignore[attr-defined]  # Ray's hints describe Train V1
-        except ray.train.WorkerGroupError as error:
-            failures = list(error.worker_failures.values())
-            # Looked for first, since the other ranks then fail too, on their broken connections.
-            if any(isinstance(failure, WorkerHealthCheckFailedError) for failure in failures):
-                raise WorkerLostError from error
-            raise failures[0] from error
+    trainer = _Trainer(
+        lambda: run_trial(trial, ray.train.get_context().get_world_rank()),  # type: ignore[arg-type]
+        torch_config=NodeAddressConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.device == "cuda",
+            resources_per_worker=placement.worker_resources,
+        ),
+        run_config=ray.train.RunConfig(name=name, storage_path=scratch.path, storage_filesystem=scratch.filesystem),
+    )
+    try:
+        return trainer.fit().return_value  # type: ignore[attr-defined]  # Ray's hints describe Train V1
+    except ray.train.WorkerGroupError as error:
+        # When one rank fails, for whatever cause, the others fail on their broken connections.
+        causes = [failure for failure in error.worker_failures.values() if not _is_a_broken_connection(failure)]
+        if not causes or any(isinstance(cause, WorkerHealthCheckFailedError) for cause in causes):
+            raise WorkerLostError from error
+        raise causes[0] from error
+    except ray.train.ControllerError as error:  # such as a node that went while the ranks were starting
+        raise WorkerLostError from error
+    finally:
+        with suppress(StorageError):
+            (scratch / name).remove()
 
 
-@dataclass
-class LoopbackConfig(TorchConfig):
-    """Ranks on one machine meet through a file, because torch's own rendezvous listens on every interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _LoopbackBackend
-
-
-class _LoopbackBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size = len(worker_group)
-        ray.get([worker_group.execute_single_async(rank, _join, backend_config, rank, size) for rank in range(size)])
+def free_orphaned_workers() -> None:
+    """Give back the resources of this job's Ray Train controllers that were killed, which Ray holds until it ends."""
+    job = ray.get_runtime_context().get_job_id()
+    for stored in cluster_state._connect_and_get_accessor().get_placement_group_table():
+        group = PlacementGroupTableData.FromString(stored)
+        creator = ray.ActorID(group.creator_actor_id) if group.creator_actor_id else ray.ActorID.nil()
+        if group.creator_job_id.hex() == job and group.state != group.REMOVED and not creator.is_nil():
+            actor = cluster_state.actor_table(creator.hex())
+            if actor.get("State") == "DEAD" and actor.get("ActorClassName") == "TrainController":
+                remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
 
 
-def _join(config: LoopbackConfig, rank: int, size: int) -> None:
-    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    store = dist.FileStore(str(Path(config.folder, "rendezvous")), size)
-    timeout = timedelta(seconds=config.timeout_s)
-    dist.init_process_group(config.backend, store=store, rank=rank, world_size=size, timeout=timeout)
+class _Trainer(TorchTrainer):
+    """Without Ray's own cleaner, a further process per trial, which with no dashboard frees nothing and never ends."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [callback for callback in callbacks if not isinstance(callback, PlacementGroupCleanerCallback)]
+
+
+def _is_a_broken_connection(failure: Exception) -> bool:
+    if isinstance(failure, dist.DistError):
+        return True
+    return isinstance(failure, RuntimeError) and bool(_BROKEN_CONNECTION.search(str(failure)))

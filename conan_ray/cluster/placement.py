@@ -16,6 +16,10 @@ _CPUS_PER_WORKER = 4
 _BYTES_PER_PARAMETER, _BYTES_PER_PROCESS = 24, 2**30
 
 
+class NoRoomError(UserError):
+    """The cluster, as it is now, cannot hold one trial."""
+
+
 @dataclass(frozen=True)
 class Node:
     cpus: int
@@ -34,7 +38,8 @@ class Placement:
 
     @property
     def worker_resources(self) -> dict[str, float]:
-        return {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
+        amounts = {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
+        return {name: amount for name, amount in amounts.items() if amount}
 
     def __str__(self) -> str:
         amount, unit = (self.gpus_per_worker, "GPU") if self.device == "cuda" else (self.cpus_per_worker, "CPU")
@@ -54,9 +59,9 @@ def place(wanted: Resources, nodes: Sequence[Node], trials: int, parameters: int
     """`useful_gpus` is how many a trial takes where the number of workers is not stated."""
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     if not cpus:
-        raise UserError("the Ray cluster has no CPU to prepare the data on: add a worker node")
+        raise NoRoomError("the Ray cluster has no CPU to prepare the data on: add a worker node")
     if wanted.device == "cuda" and not gpus:
-        raise UserError("resources.device is cuda, but the Ray cluster has no GPU that torch can use")
+        raise NoRoomError("resources.device is cuda, but the Ray cluster has no GPU that torch can use")
     most = min(trials, wanted.concurrent_trials or trials)
     on_gpu = gpus > 0 and wanted.device != "cpu"
     if on_gpu:
@@ -72,7 +77,7 @@ def place(wanted: Resources, nodes: Sequence[Node], trials: int, parameters: int
         slots = sum(node.cpus // threads for node in nodes)
     if slots < workers:
         needs = f"{share:g} GPU and {threads} CPU" if on_gpu else f"{threads} CPU"
-        raise UserError(
+        raise NoRoomError(
             f"a trial needs {workers} x ({needs}), but the Ray cluster, with {cpus} CPU and {gpus} GPU, has room "
             f"for {slots}: lower --workers or resources.cpus_per_worker, or add nodes"
         )

@@ -14,10 +14,13 @@ _LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
-    """The caller's session, else the cluster in RAY_ADDRESS (a submitted job has it), else one of our own."""
+def ray_session() -> Iterator[bool]:
+    """The caller's session, else the cluster in RAY_ADDRESS (a submitted job has it), else one of our own.
+
+    Gives whether further nodes may join it.
+    """
     if ray.is_initialized():
-        yield
+        yield True
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
@@ -27,7 +30,7 @@ def ray_session() -> Iterator[None]:
     else:
         _join(address)
     try:
-        yield
+        yield address != "local"
     finally:
         ray.shutdown()
 

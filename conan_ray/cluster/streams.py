@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -12,6 +13,7 @@ import ray.data
 from ray.data import DataContext
 from ray.data.dataset import MaterializedDataset
 
+from conan_ray.cluster.nodes import on_node
 from conan_ray.config.settings import Task
 from conan_ray.data.nli import to_nli_rows
 from conan_ray.model.tokens import SentenceTokenizer, Slot, token_ids_in
@@ -26,16 +28,13 @@ class TokenStreams:
     train_rows: int
     dev: MaterializedDataset
     token_ids: np.ndarray
+    cut_rows: int  # of train and dev
 
     def windows(self, rows: int) -> Iterator[pa.Table]:
         return _tables(self.train, rows)
 
     def dev_table(self) -> pa.Table:
         return pa.concat_tables(_tables(self.dev))
-
-    def count(self, rows_in: Callable[[pa.Table], int]) -> int:
-        """A count over the train and dev rows, block by block."""
-        return sum(_survey(self.train, self.dev, rows_in))
 
 
 def tokenise_splits(
@@ -46,22 +45,40 @@ def tokenise_splits(
     slots: Sequence[Slot],
     max_length: int,
     seed: int,
+    count_cut: Callable[[pa.Table], int],
 ) -> TokenStreams:
     """Materialised before any trial starts, since trials may leave no CPU for Ray Data's tasks."""
-    context = DataContext.get_current().copy()
-    context.execution_options.preserve_order = True
-    context.enable_progress_bars = False
 
     def tokenised(pairs: ray.data.Dataset) -> MaterializedDataset:
-        return _map_blocks(pairs, tokenizer.tokenise, slots=slots, max_length=max_length).materialize()
+        tokens = _map_blocks(pairs, tokenizer.tokenise, slots=slots, max_length=max_length).materialize()
+        return _moved_to_this_node(tokens) if len(ray.nodes()) > 1 else tokens
 
-    with DataContext.current(context):
+    def survey(block: pa.Table) -> pa.Table:
+        """By the workers, so that the driver never maps the tokens."""
+        return pa.table({"ids": [token_ids_in(block)], "cut": [count_cut(block)]})
+
+    with in_order():
         train_pairs = _dataset(_mixed(train, seed))
         if task == "paraphrase":
             train_pairs = _map_blocks(train_pairs, to_nli_rows, seed=seed)
         train_tokens, dev_tokens = tokenised(train_pairs), tokenised(_dataset([dev]))
-    token_ids = reduce(np.union1d, _survey(train_tokens, dev_tokens, token_ids_in), np.empty(0, np.int64))
-    return TokenStreams(train_tokens, train_tokens.count(), dev_tokens, token_ids)
+        found = _map_blocks(train_tokens.union(dev_tokens), survey).take_all()
+    token_ids = reduce(np.union1d, (block["ids"] for block in found), np.empty(0, np.int64))
+    return TokenStreams(train_tokens, train_tokens.count(), dev_tokens, token_ids, sum(b["cut"] for b in found))
+
+
+def in_order() -> AbstractContextManager[Any]:
+    """Data sets that are made within this keep their rows' order, and draw no bars."""
+    context = DataContext.get_current().copy()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+    return DataContext.current(context)
+
+
+def _moved_to_this_node(tokens: MaterializedDataset) -> MaterializedDataset:
+    """A worker node may be taken away, and with it the only copy of the blocks that it made."""
+    copy: Any = ray.remote(lambda block: block).options(**on_node())
+    return ray.data.from_arrow_refs([copy.remote(block) for block in tokens.to_arrow_refs()])
 
 
 def _mixed(pairs: pa.Table, seed: int) -> Iterator[pa.Table]:
@@ -87,12 +104,6 @@ def _compressed(block: pa.Table) -> pa.Table:
 
 def _decompressed(blocks: pa.Table) -> pa.Table:
     return pa.concat_tables(pa.ipc.open_stream(block).read_all() for block in blocks["block"].to_pylist())
-
-
-def _survey(train: MaterializedDataset, dev: MaterializedDataset, measure: Callable[[pa.Table], Any]) -> list[Any]:
-    """Something small from each block, found by the workers, so that the driver never maps the tokens."""
-    found = _map_blocks(train.union(dev), lambda block: pa.table({"found": [measure(block)]}))
-    return [row["found"] for row in found.iter_rows()]
 
 
 def _map_blocks(pairs: ray.data.Dataset, function: Callable[..., pa.Table], **arguments: Any) -> ray.data.Dataset:

@@ -1,51 +1,73 @@
 """One trial, as each of its workers runs it."""
 
 import gc
-import shutil
+import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from conan_ray.cluster.environment import turn_telemetry_off
+from conan_ray.cluster.nodes import require_visible
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
 from conan_ray.config.settings import Config
+from conan_ray.config.space import settings_in_effect
+from conan_ray.model.card import CARD, model_card
 from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.model.pretrained import Pretrained
+from conan_ray.model.spec import DEV_SCORES
+from conan_ray.storage.formats import MODEL_MANIFEST
+from conan_ray.storage.runs import RunFolder
 from conan_ray.training.batches import TrainingData
+from conan_ray.training.checkpoints import Checkpoints
 from conan_ray.training.events import Observer, Outcome
 from conan_ray.training.loop import fit
 
 
 @dataclass(frozen=True)
 class Trial:
+    number: int
     config: Config
     seed: int
     pretrained: Pretrained
     streams: TokenStreams
     placement: Placement
     observer: Observer
-    model_folder: Path
+    run: RunFolder
+    data_name: str
+    data_digest: str
 
 
 def run_trial(trial: Trial, rank: int = 0) -> Outcome:
-    """Train, and save the best epoch. A process that ran other trials gives what a fresh one would."""
+    """Train, from the last checkpoint if there is one, and save the best epoch.
+
+    A process that ran other trials gives what a fresh one would.
+    """
     device = prepare_worker(trial.placement)
+    require_visible(trial.run.manifest)  # a node that joined late has not been checked
     gc.collect()  # hooks tie the last trial's weights into cycles
     if not gc.get_freeze_count():
         gc.freeze()  # so that later collections skip the libraries' million objects
-    classifier = trial.pretrained.new_classifier(trial.config, trial.seed)
+    config, streams = trial.config, trial.streams
+    classifier = trial.pretrained.new_classifier(config, trial.seed)
     classifier.network.to(device)
-    streams = trial.streams
     data = TrainingData(streams.windows, streams.train_rows, streams.dev_table(), streams.token_ids)
-    outcome = fit(classifier, data, trial.config, trial.seed, trial.observer)
-    if rank == 0 and not outcome.pruned:
-        shutil.rmtree(trial.model_folder, ignore_errors=True)  # an interrupted attempt's
-        classifier.save_pretrained(trial.model_folder)
-    return outcome
+    with closing(Checkpoints(trial.run.checkpoints_of(trial.number), config.resources.checkpoint_every)) as checkpoints:
+        outcome = fit(classifier, data, config, trial.seed, trial.observer, checkpoints)
+    if rank == 0 and outcome.dev_scores is not None:
+        origin = {"trial": trial.number, "data_name": trial.data_name, "data_digest": trial.data_digest}
+        classifier.spec = replace(classifier.spec, **origin)  # type: ignore[arg-type]
+        with trial.run.model_of(trial.number).writing(MODEL_MANIFEST) as folder:
+            classifier.save_pretrained(folder)
+            (folder / DEV_SCORES).write_text(json.dumps(outcome.dev_scores.tolist()))
+            settings = settings_in_effect(config, trial.seed)
+            (folder / CARD).write_text(
+                model_card(classifier.spec, settings, {"dev": {"metrics": outcome.best.metrics}})
+            )
+    return replace(outcome, dev_scores=None)
 
 
 def run_in_reused_actor(trial: Trial) -> Outcome:

@@ -15,6 +15,7 @@ from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
 
 _SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
+_DURATIONS = ("search.time_budget", "resources.checkpoint_every", "resources.wait")
 
 
 class _SettingsLoader(yaml.SafeLoader):
@@ -97,8 +98,8 @@ def build_config(stated: Mapping[str, Any], fixed: Mapping[str, Any] | None = No
                 nested.setdefault("search", {}).setdefault("space", {})[key.removeprefix("space.")] = value
             continue
         require_known(name)
-        if name == "search.time_budget" and isinstance(value, str):
-            value = parse_duration(value)
+        if name in _DURATIONS and isinstance(value, str):
+            value = parse_duration(value, name)
         elif name == "seeds" and isinstance(value, int):
             value = [value]
         if key:
@@ -123,13 +124,13 @@ def require_known(name: str) -> None:
     raise UserError(f"unknown setting {name}. {hint}")
 
 
-def parse_duration(text: str) -> float:
+def parse_duration(text: str, name: str = "search.time_budget") -> float:
     """Seconds in `90`, `45m` or `1h30m`."""
     if text.isdecimal():
         return float(text)
     part = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in)? ?"
     if not re.fullmatch(f"(?:{part})+", text):
-        raise UserError(f"search.time_budget must be a time such as 90s, 45m or 1h30m, not {text!r}")
+        raise UserError(f"{name} must be a time such as 90s, 45m or 1h30m, not {text!r}")
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(part, text))
 
 

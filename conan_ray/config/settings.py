@@ -101,12 +101,16 @@ class Resources(Section):
     gpus_per_worker: float = 1.0
     cpus_per_worker: int | None = None
     concurrent_trials: int | None = None
+    checkpoint_every: float = 120.0  # seconds
+    wait: float | None = None  # seconds, for a cluster that cannot hold a trial yet
 
     def __post_init__(self) -> None:
         require_between("resources.workers", self.workers, 1)
         require_between("resources.gpus_per_worker", self.gpus_per_worker, 0.01, 1)
         require_between("resources.cpus_per_worker", self.cpus_per_worker, 1)
         require_between("resources.concurrent_trials", self.concurrent_trials, 1)
+        require_between("resources.checkpoint_every", self.checkpoint_every, 0)
+        require_between("resources.wait", self.wait, 0)
         if self.gpus_per_worker < 1 and (self.workers or 1) > 1:
             raise UserError(
                 f"NCCL cannot share a card between workers: with resources.workers {self.workers}, "
@@ -120,6 +124,7 @@ class Search(Section):
     sampler: Literal["tpe", "grid"] = "tpe"
     prune: bool = True
     first_look: float | None = None  # the share of the first epoch after which trials are pruned. None: by the data
+    finalists: int = 3  # the configurations that further seeds repeat
     keep_checkpoints: int = 3
     time_budget: float | None = None  # seconds
     space: dict[str, Any] = field(default_factory=dict)
@@ -127,6 +132,7 @@ class Search(Section):
     def __post_init__(self) -> None:
         require_between("search.trials", self.trials, 1)
         require_between("search.first_look", self.first_look, 0.01, 1)
+        require_between("search.finalists", self.finalists, 1)
         require_between("search.keep_checkpoints", self.keep_checkpoints, 1)
         require_between("search.time_budget", self.time_budget, 1)
 

@@ -149,6 +149,16 @@ def applies(name: str, settings: Mapping[str, Any]) -> bool:
     return True
 
 
+def settings_in_effect(config: Config, seed: int) -> dict[str, Any]:
+    """Those that shaped one trial's model."""
+    settings = settings_of(config)
+    return {
+        name: value
+        for name, value in settings.items()
+        if value is not None and applies(name, settings) and not name.startswith(("search.", "resources.", "seeds"))
+    } | {"seed": seed}
+
+
 def _listed(dimension: Dimension) -> tuple[Any, ...] | range | None:
     if not isinstance(dimension, Range):
         return dimension

@@ -1,23 +1,21 @@
 """The way in: from the name of some data to its pairs."""
 
-import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conan_ray.config.settings import Columns
-from conan_ray.config.text import SIDES
 from conan_ray.data.benchmarks.catalog import BENCHMARKS
 from conan_ray.data.benchmarks.files import read_benchmark
-from conan_ray.data.columns import find_sentences, has_sentences
-from conan_ray.data.formats.rows import Rows, to_text_array
+from conan_ray.data.columns import has_sentences
+from conan_ray.data.formats.rows import Rows
 from conan_ray.data.negatives import add_negatives
 from conan_ray.data.pairs import SPLITS, PairData, count_positives
-from conan_ray.data.reading import PairReader, file_of, read_sentences
-from conan_ray.data.sources import read_source, source_name
+from conan_ray.data.reading import PairReader
+from conan_ray.data.sources import read_source, read_tables, source_name
 from conan_ray.data.splitting import hold_out
 from conan_ray.errors import UserError
 
@@ -32,8 +30,9 @@ def load_pairs(
     negatives: float = 0.0,
     seed: int = 0,
     for_training: bool = True,
+    tables: Mapping[str, pa.Table] | None = None,
 ) -> PairData:
-    """`source` is "sample", a benchmark's name, a file, a folder, a URI or "hf:ID[:CONFIG]".
+    """`source` is "sample", a benchmark's name, a file, a folder, a URI or "hf:ID[:CONFIG]"; or it names `tables`.
 
     For training there are always train, dev and test, each with both classes. Otherwise the splits are
     those that the source has, and a single file is the one split "all".
@@ -45,8 +44,10 @@ def load_pairs(
             notes.append(f"The columns settings do not apply to {source}, whose format is known.")
         columns = Columns()
         chunks = read_benchmark(benchmark, data_dir, notes, need_train=for_training)
+    elif tables is not None:
+        chunks = read_tables(tables, source, notes)
     else:
-        chunks = _read_rows(source, columns, notes)
+        chunks = read_rows(source, columns, notes)
 
     reader = PairReader(source, columns, only_positives_allowed=negatives > 0)
     splits = _read_splits(reader, chunks, notes)
@@ -69,28 +70,11 @@ def load_pairs(
         task=benchmark.task if benchmark else reader.task,
         metric=benchmark.metric if benchmark else "average_precision",
         notes=tuple(dict.fromkeys(notes)),
+        is_benchmark=benchmark is not None,
     )
 
 
-def load_unlabelled(source: str, columns: Columns = Columns()) -> tuple[pa.Table, pa.Table]:  # noqa: B008
-    """The input's rows as they are, and for each its sentences and their parts; null where one is missing."""
-    notes: list[str] = []
-    chunks = [rows for split in _read_rows(source, columns, notes).values() for rows in split]
-    for note in notes:
-        logging.getLogger(__name__).warning(note)
-    if not chunks:
-        raise UserError(f"{source} has no rows")
-    sentences = pa.concat_tables(
-        (read_sentences(r, find_sentences(r.table.column_names, columns, file_of(r))) for r in chunks),
-        promote_options="default",
-    )
-    for position, side in enumerate(SIDES):
-        text = sentences[side]
-        sentences = sentences.set_column(position, side, pc.if_else(pc.equal(text, ""), None, text))
-    return _stack([rows.table for rows in chunks]), sentences
-
-
-def _read_rows(source: str, columns: Columns, notes: list[str]) -> dict[str, list[Rows]]:
+def read_rows(source: str, columns: Columns, notes: list[str]) -> dict[str, list[Rows]]:
     if source == "sample":
         source = str(SAMPLE_FOLDER)
     elif source.isidentifier() and not Path(source).exists():
@@ -142,18 +126,3 @@ def _require_both_classes(source: str, splits: dict[str, pa.Table], *, drew_nega
 
 def _number(pairs: pa.Table) -> pa.Table:
     return pairs.add_column(0, "id", pa.array(np.arange(len(pairs), dtype=np.int64)))
-
-
-def _stack(tables: list[pa.Table]) -> pa.Table:
-    """A column of JSON or of a sheet may change its type along the file; then it becomes text."""
-    for name in {name for table in tables for name in table.column_names}:
-        fields = [pa.schema([table.field(name)]) for table in tables if name in table.column_names]
-        try:
-            pa.unify_schemas(fields, promote_options="permissive")
-        except pa.ArrowException:
-            tables = [_with_text_column(t, name) if name in t.column_names else t for t in tables]
-    return pa.concat_tables(tables, promote_options="permissive")
-
-
-def _with_text_column(table: pa.Table, name: str) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, to_text_array(table[name].to_pylist()))

@@ -47,6 +47,7 @@ class PairData:
     task: Task | None
     metric: Metric
     notes: tuple[str, ...] = ()
+    is_benchmark: bool = False
 
     @cached_property
     def digest(self) -> str:

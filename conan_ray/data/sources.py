@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -91,7 +91,12 @@ def _read_hugging_face(source: str, notes: list[str]) -> dict[str, list[Rows]]:
         loaded = datasets.load_dataset(identifier, config or None)
     except Exception as error:  # it has no base class for a wrong name, a missing config or no network
         raise UserError(f"{source} cannot be loaded: {error}") from error
-    names = {SPLIT_WORDS.get(name): name for name in reversed(list(map(str, loaded)))}
+    return read_tables({str(name): split.data.table for name, split in loaded.items()}, source, notes)
+
+
+def read_tables(loaded: Mapping[str, pa.Table], source: str, notes: list[str]) -> dict[str, list[Rows]]:
+    """Tables by the names that their source gives its splits."""
+    names = {SPLIT_WORDS.get(name): name for name in reversed(list(loaded))}
     chosen = {split: names[split] for split in SPLITS if split in names}
     if len(loaded) == 1 and not chosen:
         chosen = {"all": names[None]}
@@ -100,6 +105,6 @@ def _read_hugging_face(source: str, notes: list[str]) -> dict[str, list[Rows]]:
     if unread := [name for name in loaded if name not in chosen.values()]:
         notes.append(f"Splits of {source} that are not read: {', '.join(unread)}.")
     return {
-        split: number_batches(loaded[name].data.table.to_batches(CHUNK_ROWS), f"{source}, {name}, row")
+        split: number_batches(loaded[name].to_batches(CHUNK_ROWS), f"{source}, {name}, row")
         for split, name in chosen.items()
     }

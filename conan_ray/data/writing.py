@@ -4,8 +4,9 @@ import csv
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,16 @@ def check_output_path(path: Path) -> None:
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    """In the format of the path's suffix. The file appears whole or not at all."""
+    write_tables(iter([table]), path)
+
+
+def write_tables(tables: Iterator[pa.Table], path: Path) -> None:
+    """One or more of one schema, in the format of the path's suffix. The file appears whole or not at all."""
     check_output_path(path)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        _WRITERS[path.suffix.lower()](table, unfinished)
+        first = next(tables)
+        _WRITERS[path.suffix.lower()](first.schema, chain([first], tables), unfinished)
         unfinished.replace(path)
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be written: {error}") from error
@@ -44,11 +50,11 @@ def write_table(table: pa.Table, path: Path) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def _write_delimited(table: pa.Table, path: Path, separator: str) -> None:
+def _write_delimited(schema: pa.Schema, tables: Iterable[pa.Table], path: Path, separator: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, delimiter=separator)
-        writer.writerow(_to_cells(pa.array(table.column_names)))
-        for batch in table.to_batches(CHUNK_ROWS):
+        writer.writerow(_to_cells(pa.array(schema.names)))
+        for batch in _batches(tables):
             writer.writerows(zip(*map(_to_cells, batch.columns), strict=True))
 
 
@@ -63,11 +69,21 @@ def _to_cells(column: pa.Array) -> list[str | None]:
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text).to_pylist()
 
 
-def _write_json_lines(table: pa.Table, path: Path) -> None:
+def _write_json_lines(schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
-        for batch in table.to_batches(CHUNK_ROWS):
+        for batch in _batches(tables):
             for row in batch.to_pylist():
                 stream.write(_to_json({name: _finite(value) for name, value in row.items()}) + "\n")
+
+
+def _write_parquet(schema: pa.Schema, tables: Iterable[pa.Table], path: Path) -> None:
+    with pq.ParquetWriter(path, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    return (batch for table in tables for batch in table.to_batches(CHUNK_ROWS))
 
 
 def _finite(value: Any) -> Any:
@@ -79,9 +95,9 @@ def _to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-_WRITERS: dict[str, Callable[[pa.Table, Path], None]] = {
+_WRITERS: dict[str, Callable[[pa.Schema, Iterable[pa.Table], Path], None]] = {
     ".csv": partial(_write_delimited, separator=","),
     ".tsv": partial(_write_delimited, separator="\t"),
     ".jsonl": _write_json_lines,
-    ".parquet": pq.write_table,
+    ".parquet": _write_parquet,
 }

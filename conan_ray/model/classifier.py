@@ -1,11 +1,9 @@
 """`PairClassifier`: scores pairs, and is saved as a Hugging Face folder plus one JSON file."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,34 +12,24 @@ from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
-from conan_ray.config.settings import Pattern, Precision, Task
+from conan_ray.config.settings import Precision
+from conan_ray.config.text import PART_COLUMNS, SIDES
 from conan_ray.errors import UserError
-from conan_ray.model.batch import TOKEN_BUDGET, under_budget
+from conan_ray.model.batch import under_budget
 from conan_ray.model.classes import class_names, combine_patterns
+from conan_ray.model.int8 import quantise
 from conan_ray.model.network import Network
 from conan_ray.model.patterns import build_templates, slots_of
 from conan_ray.model.precision import autocast
+from conan_ray.model.spec import ModelSpec
 from conan_ray.model.tokens import sentence_tokenizer
+from conan_ray.storage.places import Place
 
-FORMAT = 1
-SPEC_FILE = "conan.json"
 # Sequences that are built, deduplicated and sorted together. Bounds memory on any number of pairs.
 _SEQUENCES_PER_CHUNK = 50_000
 
 OnScored = Callable[[float], object]
-
-
-@dataclass
-class ModelSpec:
-    """What a saved model holds beside its weights and tokenizer."""
-
-    task: Task
-    pattern: Pattern
-    max_length: int
-    first_pattern_token: int
-    base_model: str
-    base_revision: str
-    threshold: float = 0.0
+ScoringPrecision = Literal["fp32", "bf16", "int8"]
 
 
 class PairClassifier:
@@ -49,6 +37,7 @@ class PairClassifier:
 
     def __init__(self, model: PreTrainedModel, tokenizer: Any, spec: ModelSpec, plain: bool = False) -> None:
         self.spec = spec
+        self.precision: ScoringPrecision = "fp32"
         self.network = Network(model, tokenizer, plain).eval()
         self.tokenizer = tokenizer
         self.classes = class_names(model.config.id2label or {})
@@ -58,35 +47,44 @@ class PairClassifier:
         self._scored_templates = self.templates + reverse
 
     @classmethod
-    def from_pretrained(cls, folder: str | Path, device: str | None = None) -> "PairClassifier":
-        """Load a saved model onto `device`: by default a GPU, if there is one."""
-        folder = Path(folder).expanduser()
-        try:
-            saved = json.loads((folder / SPEC_FILE).read_bytes())
-        except (OSError, ValueError) as error:
-            hint = f"Did you mean {folder / 'best'}?" if (folder / "best").is_dir() else str(error)
-            raise UserError(f"{folder} is not a saved model, which has a {SPEC_FILE}. {hint}") from None
-        if (version := saved.pop("format")) > FORMAT:
-            raise UserError(f"{folder} has model format {version}, and this release reads {FORMAT}: upgrade it")
-        pattern: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.pop("pattern").items()}
-        if not (folder / "tokenizer.json").is_file():
-            raise UserError(f"the saved model {folder} is damaged: its tokenizer.json is missing")
-        try:
-            with quiet_transformers():
-                model, tokenizer = load_model(str(folder)), AutoTokenizer.from_pretrained(folder)
-        except (OSError, ValueError, SafetensorError) as error:
-            raise UserError(f"the saved model {folder} is damaged: {error}") from error
-        classifier = cls(model, tokenizer, ModelSpec(pattern=Pattern(**pattern), **saved))
-        classifier.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    def from_pretrained(
+        cls, folder: str | Path, device: str | None = None, precision: ScoringPrecision = "fp32"
+    ) -> "PairClassifier":
+        """Load a saved model, from a folder or a URI, onto `device`: by default a GPU, if there is one."""
+        if precision not in get_args(ScoringPrecision):
+            raise UserError(f"precision must be {' or '.join(get_args(ScoringPrecision))}, not {precision!r}")
+        device = device or ("cuda" if torch.cuda.is_available() and precision != "int8" else "cpu")
+        if precision == "int8" and device != "cpu":
+            raise UserError(f"int8 runs on a CPU, not on {device}: on a GPU use bf16")
+        with Place.at(folder).reading() as local:
+            spec = ModelSpec.read(local)
+            if not (local / "tokenizer.json").is_file():
+                raise UserError(f"the saved model {folder} is damaged: its tokenizer.json is missing")
+            try:
+                with quiet_transformers():
+                    classifier = cls(load_model(str(local)), AutoTokenizer.from_pretrained(local), spec)
+            except (OSError, ValueError, SafetensorError) as error:
+                raise UserError(f"the saved model {folder} is damaged: {error}") from error
+        classifier.network.to(device)
+        classifier.precision = precision
+        if precision == "int8":
+            quantise(classifier.network.model.base_model)
         return classifier
 
     def save_pretrained(self, folder: str | Path) -> None:
+        if self.precision == "int8":
+            raise UserError("an int8 model has lost its weights' last digits: load it in fp32 to save it")
         folder = Path(folder).expanduser()
         with quiet_transformers():
             self.network.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        # Last, so that a folder with this file is whole.
-        (folder / SPEC_FILE).write_text(json.dumps({"format": FORMAT, **asdict(self.spec)}, indent=2))
+        self.spec.write(folder)  # last, so that a folder with this file is whole
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a table of pairs must have."""
+        used = {slot.column for slot in slots_of(self._scored_templates)}
+        return [column for column in (*SIDES, *PART_COLUMNS) if column in used]
 
     @property
     def threshold(self) -> float:
@@ -97,22 +95,27 @@ class PairClassifier:
 
         `on_scored` is told how many more pairs are done.
         """
+        return self.score_directions(pairs, on_scored).min(axis=1)
+
+    def score_directions(
+        self, pairs: Iterable[Sequence[str]] | pa.Table, on_scored: OnScored | None = None
+    ) -> np.ndarray:
+        """[pairs, directions]: the score as the pair stands and, for paraphrases, then as it is reversed."""
         table = pairs if isinstance(pairs, pa.Table) else _as_table(pairs)
-        slots = slots_of(self._scored_templates)
-        if missing := sorted({slot.column for slot in slots} - set(table.column_names)):
-            raise UserError(f"this model's patterns need the columns {', '.join(missing)}, which the pairs lack")
-        scores = [
-            self.score_tokens(self.sentences.tokenise(chunk, slots, self.spec.max_length), "fp32", on_scored)
-            for chunk in self._chunks(table)
-        ]
-        return np.concatenate([np.empty(0), *scores])
+        if missing := sorted(set(self.columns) - set(table.column_names)):
+            raise UserError(f"this model needs the columns {', '.join(missing)}, which the pairs lack")
+        slots, precision = slots_of(self._scored_templates), "bf16" if self.precision == "bf16" else "fp32"
+        tokens = (self.sentences.tokenise(chunk, slots, self.spec.max_length) for chunk in self._chunks(table))
+        return self._joined(self._score_chunk(chunk, precision, on_scored) for chunk in tokens)  # type: ignore[arg-type]
 
     def predict(self, pairs: Iterable[Sequence[str]] | pa.Table) -> np.ndarray:
         return self.score(pairs) > self.threshold
 
     def score_tokens(self, tokens: pa.Table, precision: Precision, on_scored: OnScored | None = None) -> np.ndarray:
-        scores = [self._score_chunk(chunk, precision, on_scored) for chunk in self._chunks(tokens)]
-        return np.concatenate([np.empty(0), *scores])
+        return self._joined(self._score_chunk(chunk, precision, on_scored) for chunk in self._chunks(tokens))
+
+    def _joined(self, scores: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.empty((0, len(self._scored_templates) // len(self.templates))), *scores])
 
     def _chunks(self, table: pa.Table) -> Iterator[pa.Table]:
         rows = _SEQUENCES_PER_CHUNK // sum(template.outputs for template in self._scored_templates)
@@ -132,7 +135,7 @@ class PairClassifier:
         device = self.network.device
         logits = []
         with autocast(precision, device):
-            for run in under_budget(lengths, TOKEN_BUDGET[device.type]):
+            for run in under_budget(lengths, self.network.token_budget):
                 logits.append(self.network(self.network.collate(distinct[run])))
                 if on_scored:
                     on_scored(sum(lengths[run]) * pairs_per_token)
@@ -140,7 +143,7 @@ class PairClassifier:
         in_order = torch.cat(logits).cpu().view(len(distinct), -1)[[position[sequence] for sequence in sequences]]
         anti = np.array([template.anti for template in self.templates for _ in range(template.outputs)])
         by_direction = in_order.view(len(tokens), -1, len(anti), len(self.classes))
-        return combine_patterns(by_direction, self.classes.index("entailment"), anti).min(axis=1)
+        return combine_patterns(by_direction, self.classes.index("entailment"), anti)
 
 
 def load_model(source: str, **options: Any) -> Any:
@@ -161,7 +164,13 @@ def quiet_transformers() -> Iterator[None]:
         transformers_logging.set_verbosity(verbosity)
 
 
-def _as_table(pairs: Iterable[Sequence[str]]) -> pa.Table:
+def _as_table(pairs: Any) -> pa.Table:
+    if hasattr(pairs, "columns"):  # a DataFrame, which would iterate over its columns' names
+        columns = {name: pairs[name].tolist() for name in (*SIDES, *PART_COLUMNS) if name in pairs.columns}
+        for name, texts in columns.items():
+            if (row := next((i for i, text in enumerate(texts) if not isinstance(text, str)), None)) is not None:
+                raise UserError(f"row {row}: {name} must be a sentence, not {texts[row]!r}")
+        return pa.table({name: pa.array(texts, pa.string()) for name, texts in columns.items()})
     rows = list(pairs)
     for index, pair in enumerate(rows):
         is_pair = isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2

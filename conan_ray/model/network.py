@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from conan_ray.model.batch import PADDING, Batch, collate
+from conan_ray.model.batch import PADDING, TOKEN_BUDGET, Batch, collate
 from conan_ray.model.kernels import use_fast_layers
 from conan_ray.model.packed import can_pack, enable_packing, packed_logits
 from conan_ray.model.patterns import TokenSequence
@@ -22,6 +22,7 @@ class Network(nn.Module):
         self.model = model
         self.packed = not plain and can_pack(model.config)
         self.pad_id: int = tokenizer.pad_token_id
+        self._lowered_budget: int | None = None
         self._pad_left = model.config.model_type == "xlnet"  # it classifies from its last position
         self._with_type_ids = (
             "token_type_ids" in inspect.signature(model.forward).parameters
@@ -38,11 +39,20 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.model.device
 
+    @property
+    def token_budget(self) -> int:
+        """Tokens in one pass. Training lowers it where memory runs out."""
+        return self._lowered_budget or TOKEN_BUDGET[self.device.type]
+
+    @token_budget.setter
+    def token_budget(self, tokens: int) -> None:
+        self._lowered_budget = tokens
+
     def collate(self, sequences: Sequence[TokenSequence]) -> Batch:
         """Sizes are rounded up, since oneDNN compiles a kernel, and CUDA captures a graph, for each new shape."""
         lengths = [len(sequence.ids) for sequence in sequences]
         if self.packed and self.device.type == "cuda":
-            length, tokens = coarse(max(lengths), least_step=16), coarse(sum(lengths), least_step=64)
+            length, tokens = gpu_shape(lengths)
         else:
             length, tokens = 0, sum(lengths) + -sum(lengths) % 16
         return collate(sequences, self.pad_id, self._pad_left, length, tokens).to(self.device)
@@ -53,6 +63,11 @@ class Network(nn.Module):
             return packed_logits(self.model, batch, self._with_type_ids)
         type_ids = {"token_type_ids": batch.type_ids} if self._with_type_ids else {}
         return self.model(input_ids=batch.ids, attention_mask=(batch.branches != PADDING).long(), **type_ids).logits
+
+
+def gpu_shape(lengths: Sequence[int]) -> tuple[int, int]:
+    """The padded length and the packed tokens of a batch."""
+    return coarse(max(lengths), least_step=16), coarse(sum(lengths), least_step=64)
 
 
 def coarse(size: int, least_step: int) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer, PreTrainedConfig
 from transformers.utils import cached_file
@@ -17,10 +19,11 @@ from transformers.utils import cached_file
 from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
 from conan_ray.model.classes import NEW_CLASSES, class_names
-from conan_ray.model.classifier import ModelSpec, PairClassifier, load_model, quiet_transformers
+from conan_ray.model.classifier import PairClassifier, load_model, quiet_transformers
 from conan_ray.model.network import head_modules
 from conan_ray.model.packed import can_pack, first_position
 from conan_ray.model.patterns import pattern_token_count
+from conan_ray.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,20 @@ class Pretrained:
     packs: bool
     max_length: int
     parameters: int
+    on_hub: bool
+    saved: ModelSpec | None  # of a model that this project trained
 
     def length_limit(self, config: Config) -> int:
         return min(config.max_length, self.max_length)
 
     def tokenizer(self) -> Any:
-        return _load_tokenizer(*self._source())
+        return _load_tokenizer(*self._source(), self.revision)
 
     def fetch_weights(self) -> None:
         """Download and open the weights once, before any worker needs them."""
-        on_hub = not Path(self.name).expanduser().is_dir()
-        source, revision = (self.name, self.revision) if on_hub else (str(self.folder), None)
+        source, revision = self._source()
         with _explained(self.name):
+            self.tokenizer()
             model, report = load_model(source, revision=revision, output_loading_info=True)
         prefix = f"{model.base_model_prefix}."
         missing = [key for key in report["missing_keys"] if key.startswith(prefix) and "pooler" not in key]
@@ -55,7 +60,8 @@ class Pretrained:
         assert config.task is not None  # the plan settles these two
         assert config.head != "auto"
         classes = NEW_CLASSES[config.task] if config.head == "new" else None
-        loaded, untrained = _load_once(*self._source(), self.revision, classes, config.train.dropout)
+        with _explained(self.name):
+            loaded, untrained = _load_once(*self._source(), self.revision, classes, config.train.dropout)
         model = copy.deepcopy(loaded)
         deviation = getattr(model.config, "initializer_range", None) or getattr(model.config, "init_std", 0.02)
         torch.manual_seed(seed)
@@ -64,10 +70,13 @@ class Pretrained:
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
         table = model.get_input_embeddings().weight
-        first_pattern_token = len(table)
+        first_pattern_token = self.saved.first_pattern_token if self.saved else len(table)
         # Not resize_token_embeddings, which draws a whole new table and by default makes all new rows one vector.
         pattern_tokens = torch.randn(pattern_token_count(config.pattern), table.shape[1]) * deviation
-        table.data = torch.cat([table.data, pattern_tokens])
+        if self.saved and self.saved.pattern.k == config.pattern.k:  # its patterns go on, as far as there are any
+            learned = table.data[first_pattern_token:][: len(pattern_tokens)]
+            pattern_tokens[: len(learned)] = learned
+        table.data = torch.cat([table.data[:first_pattern_token], pattern_tokens])
         model.config.vocab_size = len(table)
         spec = ModelSpec(
             task=config.task,
@@ -80,8 +89,10 @@ class Pretrained:
         return PairClassifier(model, self.tokenizer(), spec, plain)
 
     def _source(self) -> tuple[str, str | None]:
-        """Another node's cache may lack the folder; it then downloads the same revision."""
-        return (str(self.folder), None) if self.folder.is_dir() else (self.name, self.revision)
+        """The hub is asked only by a node whose cache lacks the files, and then for the same revision."""
+        if not self.on_hub and not self.folder.is_dir():
+            raise UserError(f"the node {socket.gethostname()} lacks the model's folder, {self.folder}")
+        return (self.name, self.revision) if self.on_hub and not _is_whole(self.folder) else (str(self.folder), None)
 
 
 def find_pretrained(name: str) -> Pretrained:
@@ -89,11 +100,13 @@ def find_pretrained(name: str) -> Pretrained:
     local = Path(name).expanduser()
     if not local.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise UserError(f"there is no model folder {local.absolute()}")
-    source = str(local.resolve()) if local.is_dir() else name
+    saved = ModelSpec.of(name)
     with _explained(name), quiet_transformers():
+        source = str(local.resolve()) if local.is_dir() else _cached_folder(name) or name
         folder = Path(cached_file(source, "config.json") or source).parent
+        revision = _digest(folder) if local.is_dir() else folder.name
         architecture = AutoConfig.from_pretrained(source)
-        tokenizer = AutoTokenizer.from_pretrained(source)
+        tokenizer = _load_tokenizer(source, None, revision)
         with torch.device("meta"):
             skeleton = AutoModelForSequenceClassification.from_config(architecture)
     # Without its files transformers silently builds a tokenizer of special tokens alone.
@@ -105,12 +118,25 @@ def find_pretrained(name: str) -> Pretrained:
     return Pretrained(
         name=name,
         folder=folder,
-        revision=_digest(folder) if local.is_dir() else folder.name,
+        revision=revision,
         is_nli=_has_classification_head(architecture) and "entailment" in class_names(architecture.id2label),
         packs=can_pack(architecture),
         max_length=min(tokenizer.model_max_length, positions or tokenizer.model_max_length),
         parameters=skeleton.num_parameters(),
+        on_hub=not local.is_dir(),
+        saved=saved,
     )
+
+
+def _cached_folder(name: str) -> str | None:
+    """A model that was fetched once is used as it is: offline too, and unmoved by a new commit on the hub."""
+    config = try_to_load_from_cache(name, "config.json")
+    return str(Path(config).parent) if isinstance(config, str) and _is_whole(Path(config).parent) else None
+
+
+def _is_whole(folder: Path) -> bool:
+    has_weights = any((folder / name).exists() for name in ("model.safetensors", "pytorch_model.bin"))
+    return has_weights and any((folder / name).exists() for name in ("tokenizer.json", "tokenizer_config.json"))
 
 
 @lru_cache(maxsize=1)
@@ -136,7 +162,7 @@ def _load_once(
 
 
 @lru_cache(maxsize=4)
-def _load_tokenizer(source: str, revision: str | None) -> Any:
+def _load_tokenizer(source: str, revision: str | None, _digest: str) -> Any:
     with quiet_transformers():
         return AutoTokenizer.from_pretrained(source, revision=revision)
 
@@ -164,6 +190,8 @@ def _digest(folder: Path) -> str:
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
+    except UserError:
+        raise
     except Exception as error:  # the hub, transformers and safetensors share no base class
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

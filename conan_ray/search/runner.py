@@ -1,36 +1,35 @@
-"""Running the study's trials: side by side on Ray Tune, or one after another on Ray Train."""
+"""Running one of the study's trials, and telling the study how it ended."""
 
-import os
-import shutil
-import tempfile
+import logging
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
-from ray import tune
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+import torch
 
-from conan_ray.cluster.ddp import WorkerLostError, run_on_ray_train
+from conan_ray.cluster.ddp import WorkerLostError
+from conan_ray.cluster.nodes import on_node
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
-from conan_ray.cluster.trial import Trial, run_in_reused_actor
+from conan_ray.cluster.trial import Trial
 from conan_ray.config.space import Space
+from conan_ray.errors import UserError
 from conan_ray.model.pretrained import Pretrained
 from conan_ray.search.study import Study
-from conan_ray.training.events import PROCESS_DIED, Evaluation, Outcome, Verdict
+from conan_ray.storage.places import Place
+from conan_ray.storage.runs import RunFolder
+from conan_ray.training.events import Evaluation, Outcome, Verdict
 
 _SECONDS_BETWEEN_REPORTS = 1.0
-_RESTARTS_OF_A_LOST_PROCESS = 2
+
+log = logging.getLogger(__name__)
 
 
-def start_study_actor(journal: Path, space: Space, trials: int, deadline: float | None) -> Any:
-    """On the driver's node, which has the journal and is the last that a cluster would give up."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(Study).options(num_cpus=0, scheduling_strategy=here).remote(journal, space, trials, deadline)
+def start_study_actor(folder: Place, space: Space, trials: int, deadline: float | None) -> Any:
+    """On the driver's node, which is the last that a cluster would give up."""
+    return ray.remote(Study).options(**on_node()).remote(folder, space, trials, deadline)
 
 
 @dataclass(frozen=True)
@@ -40,61 +39,38 @@ class Runner:
     pretrained: Mapping[str, Pretrained]
     streams: Mapping[tuple[str, str | None], TokenStreams]  # by model and task
     placement: Placement
-    trials_folder: Path
+    run: RunFolder
+    data_name: str
+    data_digest: str
 
-    def run_in_turn(self) -> None:
-        while (number := ray.get(self.study.next_trial.remote())) is not None:
-            self._run(number, run_on_ray_train)
-
-    def run_on_tune(self) -> None:
-        """A trial on one device runs in a reused actor; with Ray Train each would start its own processes."""
-        alone = self.placement.workers == 1
-        launch = run_in_reused_actor if alone else run_on_ray_train
-        # A DDP trial's actor only waits for its workers, and must leave them every CPU.
-        resources = self.placement.worker_resources if alone else {"memory": 2.0**20}
-
-        def trial(parameters: dict[str, int]) -> None:
-            self._run(parameters["number"], launch)
-
-        os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
-        os.environ.setdefault("TUNE_DISABLE_SIGINT_HANDLER", "1")  # or Ctrl-C would look like a finished search
-        # Tune's own state is scratch: the study is the record.
-        with tempfile.TemporaryDirectory(dir=self.trials_folder.parent, prefix="ray-tune-") as scratch:
-            tune.Tuner(
-                tune.with_resources(trial, tune.PlacementGroupFactory([resources])),
-                tune_config=tune.TuneConfig(
-                    search_alg=_StudySearcher(self.study),
-                    num_samples=-1,
-                    max_concurrent_trials=self.placement.concurrent_trials,
-                    reuse_actors=True,
-                ),
-                run_config=tune.RunConfig(
-                    storage_path=scratch,
-                    verbose=0,
-                    failure_config=tune.FailureConfig(_RESTARTS_OF_A_LOST_PROCESS),
-                ),
-            ).fit()
-
-    def _run(
-        self, number: int, launch: Callable[[Trial], Outcome], restarts: int = _RESTARTS_OF_A_LOST_PROCESS
-    ) -> None:
+    def run_trial(self, number: int, launch: Callable[[Trial], Outcome]) -> None:
         record = ray.get(self.study.start.remote(number))
-        folder = self.trials_folder / str(number)
         try:
             config = self.space.config_at(record.params)
-            pretrained, streams = self.pretrained[config.model], self.streams[config.model, config.task]
-            observer = _StudyObserver(self.study, number)
-            outcome = launch(Trial(config, record.seed, pretrained, streams, self.placement, observer, folder))
-        except WorkerLostError:
-            traceback.print_exc()
-            if restarts:
-                self._run(number, launch, restarts - 1)
-            else:
-                ray.get(self.study.failed.remote(number, PROCESS_DIED))
-        except Exception as error:  # it would only repeat, so Tune must not see it and retry
-            traceback.print_exc()
-            shutil.rmtree(folder, ignore_errors=True)
+            trial = Trial(
+                number,
+                config,
+                record.seed,
+                self.pretrained[config.model],
+                self.streams[config.model, config.task],
+                self.placement,
+                _StudyObserver(self.study, number),
+                self.run,
+                self.data_name,
+                self.data_digest,
+            )
+            outcome = launch(trial)
+        except UserError as error:  # of the storage or the node, since the settings were checked
+            log.exception("Trial %d cannot run.", number)
+            ray.get(self.study.halt.remote(str(error)))
+        except (WorkerLostError, ray.exceptions.RayError):
+            log.exception("Trial %d lost a process.", number)
+            ray.get(self.study.lost.remote(number))
+        except Exception as error:  # it would only repeat
+            log.exception("Trial %d failed.", number)
             ray.get(self.study.failed.remote(number, _one_line(error)))
+            if isinstance(error, torch.AcceleratorError) and torch.cuda.is_initialized():
+                raise  # CUDA stays broken in this process, and Tune does not reuse an actor that raised
         else:
             ray.get(self.study.finished.remote(number, outcome))
 
@@ -119,28 +95,5 @@ class _StudyObserver:
         return ray.get(self._study.evaluated.remote(self._number, evaluation, is_last))
 
 
-class _StudySearcher(tune.search.Searcher):
-    """Tune's OptunaSearch can neither prune nor reopen a study, so this one only passes on trial numbers."""
-
-    def __init__(self, study: Any) -> None:
-        super().__init__()
-        self._study = study
-        self._numbers: dict[str, int] = {}
-
-    def suggest(self, trial_id: str) -> Any:
-        number = ray.get(self._study.next_trial.remote())
-        if number is None:
-            return tune.search.Searcher.FINISHED
-        self._numbers[trial_id] = number
-        return {"number": number}
-
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        number = self._numbers.pop(trial_id)
-        if error:
-            ray.get(self._study.failed.remote(number, PROCESS_DIED))
-
-
 def _one_line(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
-    from_worker = len(lines) > 1 and "Traceback" in str(error)  # Ray sends the whole trace as the message
-    return lines[-1] if from_worker else f"{type(error).__name__}: {' '.join(lines)}"
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

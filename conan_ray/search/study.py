@@ -1,23 +1,26 @@
-"""The Optuna study, kept in a journal file, is the only record of a search."""
+"""The Optuna study, kept in a journal with the run, is the only record of a search."""
 
-import os
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial, TrialState
 
 from conan_ray.config.space import Point, Space
+from conan_ray.search.agenda import Agenda
+from conan_ray.search.journal import Journal
 from conan_ray.search.sampling import as_optuna, propose
-from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, Evaluation, Outcome, TrialRecord, Verdict, ranked
+from conan_ray.storage.places import Place, StorageError
+from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, PROCESS_DIED, Evaluation, Outcome, TrialRecord, Verdict
+from conan_ray.training.standings import ranked
 
 _TICKS_PER_EPOCH = 3600  # the pruner counts in whole numbers, and dev may be scored within an epoch
+_DEATHS_IN_ONE_PLACE = 3
 _STATUS: dict[TrialState, Any] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "completed",
@@ -25,20 +28,40 @@ _STATUS: dict[TrialState, Any] = {
     TrialState.FAIL: "failed",
 }
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class News(NamedTuple):
+    halted: str | None  # why the search cannot go on. The records may then not have been stored.
+    records: list[TrialRecord]
+    progress: dict[int, tuple[float, float]]  # per trial at work, the fraction done and the seconds that it took
+
+
+def _committed(method: Callable[Concatenate["Study", P], T]) -> Callable[Concatenate["Study", P], T]:
+    """All that the method records is stored at once, before anyone hears of it."""
+
+    @wraps(method)
+    def committing(study: "Study", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result = method(study, *args, **kwargs)
+        try:
+            study._journal.commit()
+        except StorageError as error:
+            study.halt(str(error))
+        return result
+
+    return committing
+
 
 class Study:
-    """Hands out trials, judges their evaluations, and records how they end. One process owns it at a time.
+    """Hands out trials, judges their evaluations, and records how they end. One process owns it at a time."""
 
-    With several seeds and no space, trial i is the one configuration with seed i.
-    """
-
-    def __init__(self, journal: Path, space: Space, trials: int, deadline: float | None = None) -> None:
+    def __init__(self, folder: Place, space: Space, trials: int, deadline: float | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-        self._space, self._trials, self._deadline = space, trials, deadline
-        _drop_torn_line(journal)
-        self._storage = JournalStorage(JournalFileBackend(str(journal)))
-        config = space.config
+        self._space, config = space, space.config
+        self._journal = Journal(folder)
+        self._storage = JournalStorage(self._journal)
         first_look = int(_TICKS_PER_EPOCH * min(config.search.first_look or 1, 1 / config.train.evals_per_epoch))
         self._study = optuna.create_study(
             storage=self._storage,
@@ -49,76 +72,82 @@ class Study:
             load_if_exists=True,
         )
         self._records = [_record(trial) for trial in self._frozen()]
+        self._agenda = Agenda(space, trials, deadline, self._records)
         self._interrupted = [record.number for record in self._records if record.status == "running"]
-        # A point that an earlier launch cut off is run again as a new trial, and the old one stops counting.
-        self._uncounted = {record.number for record in self._records if record.was_cut_off}
-        latest = {(space.identity(record.params), record.seed): record for record in self._records}
-        self._to_repeat = [record for record in latest.values() if record.was_cut_off]
+        self._began = time.time() - max((record.ended_after or 0 for record in self._records), default=0)
+        self._halted: str | None = None
         self._started: dict[int, float] = {}
-        self._progress: dict[int, float] = {}
+        self._progress: dict[int, tuple[float, float]] = {}  # the fraction at which this attempt began, and is
+        self._deaths: dict[int, tuple[int, float]] = {}  # how many in a row, and the furthest fraction done
 
     def records(self, skip: Iterable[int] = ()) -> list[TrialRecord]:
         skipped = set(skip)
         return [record for record in self._records if record.number not in skipped]
 
-    def progress(self) -> dict[int, tuple[float, float]]:
-        """Per trial at work, the fraction done and the seconds that it took."""
-        return {number: (done, time.time() - self._started[number]) for number, done in self._progress.items()}
+    def news(self, skip: Iterable[int] = ()) -> News:
+        progress = dict.fromkeys(self._started, (0.0, 0.0))
+        for number, (began_at, done) in self._progress.items():
+            progress[number] = (done, (time.time() - self._started[number]) * done / max(done - began_at, 1e-3))
+        return News(self._halted, self.records(skip), progress)
 
+    def halt(self, reason: str) -> None:
+        """For a fault of the surroundings, which would fail every further trial too."""
+        self._halted = self._halted or reason
+
+    @_committed
     def next_trial(self) -> int | None:
-        """An interrupted trial's number, else a new one's; None ends the search."""
+        """An interrupted trial's number, else a new one's. None while nothing can start."""
+        if self._halted:
+            return None
         if self._interrupted:
             return self._interrupted.pop(0)
-        number, seeds = len(self._records), self._space.config.seeds
-        counted = self.records(skip=self._uncounted)
-        # The first trial runs in any case, so that there is a best so far.
-        if len(counted) >= self._trials or (number and self._out_of_time()):
+        if (entry := self._agenda.next_entry(self._records, self._propose)) is None:
             return None
-        point: Point | None = {}
-        seed = seeds[len(counted) % len(seeds)]
-        if self._to_repeat:
-            cut_off = self._to_repeat.pop(0)
-            point, seed = cut_off.params, cut_off.seed
-        elif len(seeds) == 1:
-            history = [trial for trial in self._frozen() if trial.number not in self._uncounted]
-            point = propose(self._space, history, [record.params for record in counted])
-        if point is None:
-            return None
-        params, distributions = as_optuna(self._space, point)
-        attributes = {"point": point, "seed": seed}
+        params, distributions = as_optuna(self._space, entry.point)
         trial = optuna.create_trial(
-            state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs=attributes
+            state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs=entry._asdict()
         )
         self._study.add_trial(trial)
-        self._records.append(_record(self._frozen()[number]))
-        return number
+        self._records.append(_record(self._frozen()[-1]))
+        return len(self._records) - 1
 
+    @_committed
     def start(self, number: int) -> TrialRecord:
-        self._started[number], self._progress[number] = time.time(), 0.0
-        self._set(number, curve=[], reason=None)
+        self._started[number] = time.time()
+        if self._records[number].reason:  # an earlier launch's time ran out
+            self._set(number, reason=None)
         return self._records[number]
 
     def should_stop(self, number: int, fraction_done: float) -> bool:
         if number in self._started:  # word from a trial may arrive after its end
-            self._progress[number] = fraction_done
-        return self._out_of_time()
+            self._progress[number] = (self._progress.get(number, (fraction_done,))[0], fraction_done)
+        return self._agenda.is_out_of_time()
 
+    @_committed
     def evaluated(self, number: int, evaluation: Evaluation, is_last: bool) -> Verdict:
-        curve = [*self._records[number].curve, evaluation]
-        self._set(number, curve=[asdict(point) for point in curve])
-        best = max(point.objective for point in curve)
-        if self._out_of_time() and not is_last:
+        self._set(number, **{f"look {evaluation.step}": asdict(evaluation), "last look": evaluation.step})
+        record = self._records[number]
+        best = max(point.objective for point in record.curve)
+        if self._agenda.is_out_of_time() and not is_last:
             self._set(number, reason=OUT_OF_TIME)
             leaders = ranked(self._records)
-            beaten = leaders and leaders[0].best and leaders[0].best.objective >= best
-            return Verdict.PRUNE if beaten else Verdict.FINISH
+            return Verdict.PRUNE if leaders and (record.is_repeat or leaders[0].objective >= best) else Verdict.FINISH
+        if record.is_repeat:
+            return Verdict.CONTINUE
         trial, tick = self._trial(number), int(evaluation.epoch * _TICKS_PER_EPOCH + 1e-6)
-        if tick not in self._frozen()[number].intermediate_values:  # a restarted trial repeats itself
+        stored = self._storage.get_trial(self._trial_id(number))
+        if tick not in stored.intermediate_values:  # a resumed trial repeats itself
             trial.report(best, tick)
-        weak = trial.should_prune()  # asked in any case: it enters this trial as a rival for later ones
-        return Verdict.PRUNE if weak and self._space.config.search.prune and not is_last else Verdict.CONTINUE
+            # Asked in any case: it enters this trial as a rival for later ones.
+            if trial.should_prune() and self._space.config.search.prune and not is_last:
+                self._set(number, pruned_at=tick)
+        pruned_at = self._storage.get_trial(self._trial_id(number)).user_attrs.get("pruned_at")
+        return Verdict.PRUNE if pruned_at == tick else Verdict.CONTINUE
 
+    @_committed
     def finished(self, number: int, outcome: Outcome) -> None:
+        if self._records[number].status != "running":
+            return
         self._set(number, best=asdict(outcome.best), precision=outcome.precision)
         if outcome.best.objective < 0 and self._records[number].reason is None:
             self._set(number, reason=COLLAPSED)
@@ -127,23 +156,40 @@ class Study:
         else:
             self._end(number, TrialState.COMPLETE, outcome.best.objective)
 
+    @_committed
     def failed(self, number: int, error: str) -> None:
         if self._records[number].status == "running":
             self._set(number, reason=error)
             self._end(number, TrialState.FAIL)
 
+    def lost(self, number: int) -> None:
+        """Its process died. It is handed out again for as long as it gets further each time."""
+        if self._records[number].status != "running" or number in self._interrupted:
+            return
+        deaths, furthest = self._deaths.get(number, (0, 0.0))
+        _, done = self._progress.pop(number, (0.0, 0.0))
+        deaths = 1 if done > furthest + 0.02 else deaths + 1
+        self._deaths[number] = (deaths, max(done, furthest))
+        if deaths < _DEATHS_IN_ONE_PLACE:
+            self._started.pop(number, None)
+            self._interrupted.append(number)
+        else:
+            self.failed(number, PROCESS_DIED)
+
+    def _propose(self, tried: list[TrialRecord]) -> Point | None:
+        frozen = self._frozen()
+        return propose(self._space, [frozen[record.number] for record in tried], [record.params for record in tried])
+
     def _end(self, number: int, state: TrialState, value: float | None = None) -> None:
+        now = time.time()
         self._progress.pop(number, None)
-        self._set(number, seconds=time.time() - self._started.pop(number, time.time()))
+        self._set(number, seconds=now - self._started.pop(number, now), ended_after=now - self._began)
         self._records[number] = _record(self._study.tell(number, value, state))
 
     def _set(self, number: int, **attributes: Any) -> None:
         for name, value in attributes.items():
             self._storage.set_trial_user_attr(self._trial_id(number), name, value)
         self._records[number] = _record(self._storage.get_trial(self._trial_id(number)))
-
-    def _out_of_time(self) -> bool:
-        return self._deadline is not None and time.time() >= self._deadline
 
     def _frozen(self) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False)
@@ -156,22 +202,20 @@ class Study:
         return self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
 
 
-def _drop_torn_line(journal: Path) -> None:
-    """A full disk or a power cut can leave half a line, and Optuna would append the next one to it."""
-    if journal.exists():
-        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-
-
 def _record(trial: FrozenTrial) -> TrialRecord:
     attributes = trial.user_attrs
+    looks = (Evaluation(**look) for name, look in attributes.items() if name.startswith("look "))
     return TrialRecord(
         number=trial.number,
         status=_STATUS[trial.state],
         params={name: tuple(v) if isinstance(v, list) else v for name, v in attributes["point"].items()},
         seed=attributes["seed"],
-        curve=tuple(Evaluation(**point) for point in attributes.get("curve", ())),
+        # An attempt that was lost may have got further than the one at work.
+        curve=tuple(sorted((e for e in looks if e.step <= attributes["last look"]), key=lambda e: e.step)),
         best=Evaluation(**attributes["best"]) if "best" in attributes else None,
         precision=attributes.get("precision"),
         seconds=attributes.get("seconds"),
         reason=attributes.get("reason"),
+        is_repeat=attributes["is_repeat"],
+        ended_after=attributes.get("ended_after"),
     )

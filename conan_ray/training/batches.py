@@ -64,14 +64,16 @@ def steps_per_epoch(rows: int, groups: int, batch_size: int) -> int:
 
 
 def global_batches(
-    data: TrainingData, groups: list[list[Template]], batch_size: int, seed: int, epoch: int
+    data: TrainingData, groups: list[list[Template]], batch_size: int, seed: int, epoch: int, skip: int = 0
 ) -> Iterator[list[Item]]:
-    """One epoch: every row once with every group."""
+    """One epoch: every row once with every group. A resumed one leaves out its first `skip` batches."""
     rows_per_window = max(WINDOW_ROWS // batch_size, 1) * batch_size  # only the last batch can be short
     for number, window in enumerate(data.windows(rows_per_window)):
         window = window.combine_chunks()
         order = np.random.default_rng((seed, epoch, number)).permutation(len(window) * len(groups))
-        for start in range(0, len(order), batch_size):
+        starts = range(0, len(order), batch_size)
+        starts, skip = starts[skip:], max(skip - len(starts), 0)
+        for start in starts:
             rows, group_numbers = np.divmod(order[start : start + batch_size], len(groups))
             yield list(map(Item, window.take(rows).to_pylist(), (groups[group] for group in group_numbers)))
 

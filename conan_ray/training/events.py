@@ -1,9 +1,11 @@
 """What the loop tells its caller, what the caller may answer, and the record of it. Needs no torch."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, Protocol
+
+import numpy as np
 
 OUT_OF_TIME = "the time budget ran out"
 PROCESS_DIED = "its process died again and again, perhaps out of memory"
@@ -33,6 +35,7 @@ class Outcome:
     best: Evaluation  # of a kept trial, scored again in fp32
     pruned: bool
     precision: str
+    dev_scores: np.ndarray | None = field(default=None, compare=False)  # of a kept trial
 
 
 @dataclass(frozen=True)
@@ -48,17 +51,17 @@ class TrialRecord:
     precision: str | None = None
     seconds: float | None = None
     reason: str | None = None  # the error, or one of the reasons above
+    is_repeat: bool = False  # of a finalist, with a further seed
+    ended_after: float | None = None  # seconds of searching, over all launches
+
+    @property
+    def objective(self) -> float:
+        return self.best.objective if self.best else -math.inf
 
     @property
     def was_cut_off(self) -> bool:
         """Ended through no fault of its configuration, which a later launch therefore runs again."""
         return self.reason in (OUT_OF_TIME, PROCESS_DIED)
-
-
-def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """The completed trials, best first."""
-    completed = [(-r.best.objective, r.number, r) for r in records if r.status == "completed" and r.best]
-    return [record for *_, record in sorted(completed)]
 
 
 class Observer(Protocol):

@@ -7,11 +7,13 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from conan_ray.config.settings import Precision
-from conan_ray.model.batch import TOKEN_BUDGET, Batch, send, under_budget
-from conan_ray.model.network import Network
+from conan_ray.model.batch import Batch, send, under_budget
+from conan_ray.model.network import Network, gpu_shape
 from conan_ray.model.precision import autocast
 from conan_ray.training.batches import Example
 from conan_ray.training.graphs import GraphedBackward
+
+MAY_RUN_OUT = {"cuda"}  # of memory, and say so. On a CPU the process is killed instead.
 
 
 def weighted_loss(logits: torch.Tensor, accepted: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -25,7 +27,8 @@ class Gradients:
     ) -> None:
         self._network, self._precision, self._ranks, self._scaler = network, precision, ranks, scaler
         self._device = network.device
-        self._budget = TOKEN_BUDGET[self._device.type]
+        self._updates = 0
+        self._fitted: set[tuple[int, int]] = set()
         self._ddp = self._graphs = None
         if ranks > 1:
             self._ddp = DistributedDataParallel(
@@ -42,16 +45,26 @@ class Gradients:
 
         Where memory runs out, the same update is computed again in smaller micro-batches.
         """
+        network = self._network
         lengths = [len(example.sequence.ids) for example in examples]
         while True:
+            micro_batches = [examples[run] for run in under_budget(lengths, network.token_budget)]
             try:
-                return self._accumulate([examples[run] for run in under_budget(lengths, self._budget)])
+                if self._graphs and len(micro_batches) == 1:  # larger updates keep a GPU busy anyway
+                    return self._graphs(self._tensors(examples))
+                last = micro_batches.pop() if self._ddp and self._has_fitted(micro_batches[-1]) else None
+                loss = self._accumulate(micro_batches)
+                break
             except torch.OutOfMemoryError:
-                # Under DDP the other ranks are already part of the way through the exchange.
-                if self._ddp or self._budget <= lengths[0]:
+                if network.token_budget <= lengths[0]:
                     raise
-                self._budget = min(self._budget, sum(lengths)) // 2
+                network.token_budget = min(network.token_budget, sum(lengths)) // 2
             self.release()
+        if self._ddp:
+            # A pass that exchanges gradients cannot be taken back, so it is one of a size that has fitted before,
+            # or else one example that weighs nothing.
+            loss += self._backward(last or [examples[0]._replace(weight=0.0)])
+        return loss
 
     def release(self) -> None:
         """Free the gradients, and the memory that graphs hold."""
@@ -59,17 +72,26 @@ class Gradients:
         self._network.zero_grad()
 
     def _accumulate(self, micro_batches: list[list[Example]]) -> torch.Tensor:
-        if self._graphs and len(micro_batches) == 1:  # larger updates keep a GPU busy anyway
-            return self._graphs(self._tensors(micro_batches[0]))
+        """This rank's gradient alone, from nothing."""
         self._network.zero_grad()
         total = torch.zeros((), device=self._device)
-        for examples in micro_batches:
-            with self._ddp.no_sync() if self._ddp and examples is not micro_batches[-1] else nullcontext():
-                loss = self._loss(*self._tensors(examples))
-                # DDP averages over ranks, but the weights already divide by the global count.
-                self._scaler.scale(loss * self._ranks).backward()
-            total += loss.detach()
+        with self._ddp.no_sync() if self._ddp else nullcontext():
+            for examples in micro_batches:
+                total += self._backward(examples)
+                if self._updates:  # the first has the room that AdamW's moments then take
+                    self._fitted.add(_size(examples))
+        self._updates += 1
         return total
+
+    def _has_fitted(self, examples: list[Example]) -> bool:
+        tokens, cells = _size(examples)
+        return self._device.type not in MAY_RUN_OUT or any(tokens <= t and cells <= c for t, c in self._fitted)
+
+    def _backward(self, examples: list[Example]) -> torch.Tensor:
+        loss = self._loss(*self._tensors(examples))
+        # DDP averages over ranks, but the weights already divide by the global count.
+        self._scaler.scale(loss * self._ranks).backward()
+        return loss.detach()
 
     def _tensors(self, examples: list[Example]) -> list[torch.Tensor]:
         sequences, accepted, weights, outputs = zip(*examples, strict=True)
@@ -80,3 +102,10 @@ class Gradients:
         with autocast(self._precision, self._device):
             logits = (self._ddp or self._network)(Batch(*batch))
         return weighted_loss(logits, accepted, weights)
+
+
+def _size(examples: list[Example]) -> tuple[int, int]:
+    """A pass's tokens and the cells of its attention, rounded as a GPU's batches are."""
+    lengths = [len(example.sequence.ids) for example in examples]
+    length, tokens = gpu_shape(lengths)
+    return tokens, len(lengths) * length**2

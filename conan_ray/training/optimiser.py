@@ -1,5 +1,7 @@
 """AdamW with the papers' schedules and clipping."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -19,7 +21,8 @@ class Optimiser:
         self.steps = 0
         self.decay = 1.0  # the factor by which a weight with no gradient has shrunk so far
         self._train, self._total_steps, self._scaler = train, total_steps, scaler
-        self._parameters = list(network.parameters())
+        self._named = dict(network.named_parameters())
+        self._parameters = list(self._named.values())
         decayed = [p for name, p in network.named_parameters() if p.ndim > 1 and "bias" not in name]
         decayed_ids = set(map(id, decayed))
         spared = [p for p in self._parameters if id(p) not in decayed_ids]  # biases and layer norms
@@ -47,3 +50,20 @@ class Optimiser:
             self._adamw.step()
         self.steps += 1
         self.decay *= 1 - rate * self._train.weight_decay
+
+    def state(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+        facts = {"steps": self.steps, "decay": self.decay, "scaler": self._scaler.state_dict()}
+        moments = {
+            f"{name}/{kind}": tensor
+            for name, parameter in self._named.items()
+            for kind, tensor in self._adamw.state.get(parameter, {}).items()
+        }
+        return facts, moments
+
+    def restore(self, facts: dict[str, Any], moments: dict[str, torch.Tensor]) -> None:
+        self.steps, self.decay = facts["steps"], facts["decay"]
+        if facts["scaler"]:
+            self._scaler.load_state_dict(facts["scaler"])
+        for key, tensor in moments.items():
+            name, kind = key.split("/")
+            self._adamw.state[self._named[name]][kind] = tensor.to(self._named[name].device)

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -73,7 +73,7 @@ class Console:
         def advance(count: float) -> None:
             nonlocal done
             done += count
-            left = (time.monotonic() - started) * max(total - done, 0) / done
+            left = (time.monotonic() - started) * max(total - done, 0) / max(done, 1e-9)
             self.progress(f"{what}: {done:,.0f} of {total:,} pairs, about {duration(left)} left")
 
         try:
@@ -93,9 +93,11 @@ def console_apart_from(log: Path) -> Iterator[Console]:
     with log.open("ab") as file, os.fdopen(os.dup(1), "w", errors="replace") as stream:
         for descriptor in originals:
             os.dup2(file.fileno(), descriptor)
-        console = Console(stream)
+        # In a notebook, sys.stdout is not descriptor 1.
+        console = Console(stream if sys.stdout is sys.__stdout__ else sys.stdout)
         try:
-            yield console
+            with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
+                yield console
         finally:
             console.end_progress()
             _flush()
@@ -115,8 +117,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def figures(metrics: Mapping[str, float | None], names: tuple[str, ...]) -> str:
-    return "  ".join(f"{name} {metrics[name]:.4f}" for name in dict.fromkeys(names) if metrics[name] is not None)
+def figures(
+    metrics: Mapping[str, float | None], names: tuple[str, ...], intervals: Mapping[str, list[float]] | None = None
+) -> str:
+    def figure(name: str) -> str:
+        return f"{name} {metrics[name]:.4f}" + (" ({:.3f}-{:.3f})".format(*intervals[name]) if intervals else "")
+
+    return "  ".join(figure(name) for name in dict.fromkeys(names) if metrics[name] is not None)
 
 
 def settings_line(params: Mapping[str, Any]) -> str:
@@ -124,5 +131,6 @@ def settings_line(params: Mapping[str, Any]) -> str:
 
 
 def _flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):  # the log's disk may be full
+            stream.flush()

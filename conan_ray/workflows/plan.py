@@ -1,16 +1,19 @@
 """Everything that is settled and checked before a worker starts."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
+import pyarrow as pa
+
 from conan_ray.config.loading import settings_of
 from conan_ray.config.settings import DEFAULT_TRIALS, Config
-from conan_ray.config.space import MAX_GRID_POINTS, Space, applies
+from conan_ray.config.space import MAX_GRID_POINTS, Space, settings_in_effect
 from conan_ray.data.pairs import PairData
 from conan_ray.errors import UserError
-from conan_ray.model.patterns import build_templates, slots_of
+from conan_ray.model.patterns import Template, build_templates, slots_of
 from conan_ray.model.pretrained import Pretrained, find_pretrained
 from conan_ray.model.tokens import SentenceTokenizer, Slot
 from conan_ray.training.events import TrialRecord
@@ -24,21 +27,38 @@ class Plan:
     config: Config
     data: PairData
     space: Space
-    trials: int
+    trials: int  # configurations
     pretrained: dict[str, Pretrained]
     tokenizers: dict[str, SentenceTokenizer]
     slots: list[Slot]  # all that any trial reads
 
+    @property
+    def all_trials(self) -> int:
+        """With the finalists' further seeds."""
+        return self.trials + min(self.trials, self.config.search.finalists) * (len(self.config.seeds) - 1)
+
     def experiment(self) -> dict[str, Any]:
         """What a repeated name must repeat."""
-        settings = {n: v for n, v in settings_of(self.config).items() if not n.startswith(_NOT_THE_EXPERIMENT)}
-        del settings["data"]  # the same rows may move
         revisions = {f"revision of {name}": model.revision for name, model in self.pretrained.items()}
-        return settings | revisions | {"data digest": self.data.digest}
+        return self.experiment_of(settings_of(self.config)) | revisions | {"data digest": self.data.digest}
 
-    def search_params(self) -> dict[str, Any]:
-        settings = settings_of(self.config)
-        return _stated({name: value for name, value in settings.items() if name not in self.space.dimensions})
+    @staticmethod
+    def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+        # The same rows may move, so the data counts by its digest.
+        return {n: value for n, value in settings.items() if n != "data" and not n.startswith(_NOT_THE_EXPERIMENT)}
+
+    def describe_search(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """The settings that are not searched, and the search's tags."""
+        settings = settings_of(self.config).items()
+        fixed = {name: value for name, value in settings if value is not None and name not in self.space.dimensions}
+        revisions = ", ".join(model.revision for model in self.pretrained.values())
+        return fixed, {"data_digest": self.data.digest, "model_revision": revisions}
+
+    def cut_counter(self) -> Callable[[pa.Table], int]:
+        """Counts the tokenised rows that are too long for the first trial."""
+        config = self.first_config()
+        templates, max_length = _templates(config, self.pretrained, self.tokenizers)
+        return partial(max(templates, key=lambda template: len(template.fixed_ids)).count_cut, max_length=max_length)
 
     def first_config(self) -> Config:
         """The starting point, with the first value of each setting whose stated one is not in the space."""
@@ -51,13 +71,10 @@ class Plan:
     def describe_trial(self, record: TrialRecord) -> tuple[dict[str, Any], dict[str, str]]:
         """The settings that shaped a trial's model, and its tags."""
         config = self.trial_config(record)
-        settings = settings_of(config)
-        used = {
-            name: value
-            for name, value in settings.items()
-            if applies(name, settings) and not name.startswith(("search.", "resources.", "seeds"))
-        }
-        return _stated(used) | {"seed": record.seed}, {"model_revision": self.pretrained[config.model].revision}
+        return settings_in_effect(config, record.seed), {"model_revision": self.pretrained[config.model].revision}
+
+    def stored_config(self, record: TrialRecord) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.trial_config(record)).items() if name != "search"}
 
 
 def make_plan(config: Config, data: PairData) -> Plan:
@@ -75,9 +92,7 @@ def make_plan(config: Config, data: PairData) -> Plan:
 
 
 def _count_trials(space: Space) -> int:
-    search, seeds = space.config.search, space.config.seeds
-    if len(seeds) > 1:
-        return len(seeds)
+    search = space.config.search
     wanted = search.trials or (MAX_GRID_POINTS if search.sampler == "grid" else DEFAULT_TRIALS)
     return sum(1 for _ in islice(space.grid(), wanted)) if space.size <= MAX_GRID_POINTS else wanted
 
@@ -94,12 +109,14 @@ def _needed_slots(
             raise UserError(
                 f"pattern.layout shared needs a BERT, RoBERTa, XLM-R, ELECTRA or DistilBERT model, not {config.model}"
             )
-        max_length = pretrained[config.model].length_limit(config)
-        slots.update(slots_of(build_templates(config.pattern, tokenizers[config.model], 0, max_length)))
+        slots.update(slots_of(_templates(config, pretrained, tokenizers)[0]))
     if "paraphrase" in space.values("task"):
         slots |= {slot.swapped() for slot in slots}
     return sorted(slots)
 
 
-def _stated(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+def _templates(
+    config: Config, pretrained: Mapping[str, Pretrained], tokenizers: Mapping[str, SentenceTokenizer]
+) -> tuple[list[Template], int]:
+    max_length = pretrained[config.model].length_limit(config)
+    return build_templates(config.pattern, tokenizers[config.model], 0, max_length), max_length

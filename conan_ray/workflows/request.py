@@ -1,23 +1,28 @@
 """From what the user typed to checked settings and data. Light, so that a mistake is reported at once."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from conan_ray.config.loading import build_config, packaged_space, read_settings
+import pyarrow as pa
+
+from conan_ray.config.loading import build_config, flatten, packaged_space, read_settings
 from conan_ray.config.settings import Config
 from conan_ray.config.space import Space
-from conan_ray.config.templates import with_ranked_templates
+from conan_ray.config.templates import text_templates, with_ranked_templates
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.pairs import PairData
 from conan_ray.errors import UserError
+from conan_ray.model.spec import ModelSpec
 
 # Sooner than this, dev shows a model's start and not what it learns.
 _FIRST_LOOK_EPOCHS, _FIRST_LOOK_UPDATES = 1 / 3, 20
 
 
-def load_stated_pairs(config: Config, data_dir: Path | None, for_training: bool) -> PairData:
+def load_stated_pairs(
+    config: Config, data_dir: Path | None, for_training: bool, tables: Mapping[str, pa.Table] | None = None
+) -> PairData:
     return load_pairs(
         config.data,
         data_dir=data_dir,
@@ -25,31 +30,38 @@ def load_stated_pairs(config: Config, data_dir: Path | None, for_training: bool)
         negatives=config.negatives,
         seed=config.data_seed,
         for_training=for_training,
+        tables=tables,
     )
 
 
 def read_request(
-    settings_file: Path | None, fixed: Mapping[str, Any], data_dir: Path | None, searching: bool
+    source: Path | Mapping[str, Any] | None,
+    fixed: Mapping[str, Any],
+    data_dir: Path | None,
+    searching: bool,
+    tables: Mapping[str, pa.Table] | None = None,
 ) -> tuple[Config, PairData]:
-    """With no file, the settings are the packaged ones of the sample or of the data's task."""
-    stated = read_settings(settings_file) if settings_file else {}
+    """With no `source` of settings, they are the packaged ones of the sample or of the data's task."""
+    stated = read_settings(source) if isinstance(source, Path) else flatten(source or {})
     config = build_config(stated, fixed)
     Space(config)  # checks it, before any data is read
-    if searching and len(config.seeds) > 1:
-        raise UserError(f"tune takes one seed, not {list(config.seeds)}; train takes several")
-    data = load_stated_pairs(config, data_dir, for_training=True)
-    task = config.task or data.task or next(iter(config.search.space.get("task", ())), None)
+    saved = ModelSpec.of(config.model)
+    data = load_stated_pairs(config, data_dir, for_training=True, tables=tables)
+    task = config.task or data.task or next(iter(config.search.space.get("task", ())), saved.task if saved else None)
     if task is None:
         raise UserError(
             f"the column names of {config.data} don't tell the task: add --task entailment or --task paraphrase"
         )
-    if settings_file is None:
+    kept = _settings_of_saved(saved) if saved else {}
+    if source is None:
         is_sample = config.data == "sample" and task == "entailment"
-        config = build_config(read_settings(packaged_space("sample" if is_sample else task)), fixed)
+        packaged = read_settings(packaged_space("sample" if is_sample else task))
+        stated = {name: value for name, value in packaged.items() if name.removeprefix("search.space.") not in kept}
+    config = build_config(kept | stated, fixed)
     search = config.search
     if not searching:
         budget = search.time_budget if "search.time_budget" in fixed else None
-        search = replace(search, space={}, trials=len(config.seeds), prune=False, sampler="grid", time_budget=budget)
+        search = replace(search, space={}, trials=1, prune=False, sampler="grid", time_budget=budget)
     if search.prune and search.first_look is None:
         epochs = _FIRST_LOOK_UPDATES * config.train.batch_size / len(data.splits["train"])
         search = replace(search, first_look=min(max(epochs, _FIRST_LOOK_EPOCHS), 1))
@@ -58,3 +70,11 @@ def read_request(
         raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")
     pattern = with_ranked_templates(config.pattern)
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data
+
+
+def _settings_of_saved(saved: ModelSpec) -> dict[str, Any]:
+    """Training goes on with a saved model's own head and patterns, unless others are stated."""
+    pattern = replace(saved.pattern, file=None)
+    if saved.pattern.file:  # of which the model holds the templates
+        pattern = replace(pattern, templates=text_templates(saved.pattern)[0])
+    return flatten({"head": "keep", "max_length": saved.max_length, "pattern": asdict(pattern)})

@@ -1,146 +1,179 @@
 """`tune` and `train`: the same run, with or without a space."""
 
 import shlex
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from conan_ray.cluster.placement import Placement, cluster_nodes, place
-from conan_ray.cluster.scoring import score_on_cluster
+import ray
+
+from conan_ray.cluster.capacity import Capacity
+from conan_ray.cluster.nodes import fetch_on_every_node, require_shared
+from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.session import ray_session
 from conan_ray.cluster.streams import TokenStreams, tokenise_splits
+from conan_ray.config.loading import settings_of
+from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
-from conan_ray.evaluation.metrics import compute_metrics
-from conan_ray.model.patterns import build_templates
+from conan_ray.search.launcher import Launcher
 from conan_ray.search.runner import Runner, start_study_actor
+from conan_ray.storage.places import StorageError
+from conan_ray.storage.runs import Claim, RunFolder
+from conan_ray.tracking.store import tracking_uri
 from conan_ray.tracking.tracker import Tracker
-from conan_ray.training.events import TrialRecord, ranked
+from conan_ray.workflows.conclusion import conclude, publish
 from conan_ray.workflows.console import Console, console_apart_from, counted, duration
+from conan_ray.workflows.mirror import Mirror
 from conan_ray.workflows.monitor import Monitor
 from conan_ray.workflows.plan import Plan
-from conan_ray.workflows.storage import RunFolder, write_json
-from conan_ray.workflows.summary import closing_lines, earlier_test_metrics, summarise
+from conan_ray.workflows.verdict import closing_lines
 
 # With fewer rows of a batch than this, a further GPU costs more in gradient exchange than it saves.
 _ROWS_PER_GPU = 8
+_SECONDS_BETWEEN_POLLS = 0.5
 
 Streams = dict[tuple[str, str | None], TokenStreams]
 
 
 def dry_run(plan: Plan, run: RunFolder, searching: bool) -> None:
     """Check and fetch all that a run needs, and store nothing."""
+    tracking_uri(run.place.parent)
     with (
         TemporaryDirectory() as scratch,
         console_apart_from(Path(scratch, "ray.log")) as console,
-        ray_session(),
+        ray_session() as may_grow,
     ):
-        _prepare(plan, run, searching, console)
+        _prepare(plan, run, _capacity(plan, searching, may_grow), searching, console)
         console.say("Dry run: the settings, the data and the model are in order. Nothing was trained.")
 
 
-def run_search(plan: Plan, run: RunFolder, searching: bool, started: float) -> None:
-    """`started` is when the command began, from where the time budget counts."""
-    with run.claimed(plan.experiment()) as search_id, console_apart_from(run.log) as console, ray_session():
-        placement, streams = _prepare(plan, run, searching, console)
-        revisions = ", ".join(model.revision for model in plan.pretrained.values())
-        tags = {"data_digest": plan.data.digest, "model_revision": revisions}
-        tracker = Tracker(run.path, plan.data.name, search_id, plan.search_params(), tags, plan.describe_trial)
+def run_search(plan: Plan, run: RunFolder, searching: bool, started: float, register: str | None) -> dict[str, Any]:
+    """Gives the summary. `started` is when the command began, from where the time budget counts."""
+    tracking_uri(run.place.parent)
+    with ExitStack() as stack:
+        stack.enter_context(_exiting_on_sigterm())
+        claim = stack.enter_context(run.claimed(plan.experiment(), plan.experiment_of(settings_of(Config()))))
+        console = stack.enter_context(console_apart_from(stack.enter_context(run.local_log())))
+        capacity = _capacity(plan, searching, may_grow=stack.enter_context(ray_session()))
         budget = plan.config.search.time_budget
         deadline = started + budget if budget else None
-        study = start_study_actor(run.journal, plan.space, plan.trials, deadline)
-        runner = Runner(plan.space, study, plan.pretrained, streams, placement, run.trials)
-        monitor = Monitor(study, plan, run, tracker, console, placement.concurrent_trials, deadline)
-        status = "failed"
-        try:
-            with monitor.following():
-                if searching:
-                    runner.run_on_tune()
-                else:
-                    runner.run_in_turn()
-            _conclude(plan, run, list(monitor.records.values()), placement, tracker, console, started)
-            status = "completed"
-        except (KeyboardInterrupt, SystemExit):
-            status = "interrupted"
-            console.say(f"Interrupted. To go on, repeat the command with --name {shlex.quote(run.path.name)}")
-            raise
-        finally:
-            with suppress(Exception):  # the user has been told if MLflow is down
-                tracker.close(status, [r.number for r in monitor.records.values() if r.status == "running"])
+        study = start_study_actor(run.study, plan.space, plan.trials, deadline)
+        stack.callback(ray.kill, study)
+        placement, streams = _prepare(plan, run, capacity, searching, console)
+        runner = Runner(plan.space, study, plan.pretrained, streams, placement, run, plan.data.name, plan.data.digest)
+        monitor = Monitor(study, plan, console, deadline)
+        monitor.open()
+        tracker = Tracker(run.place, plan.data.name, claim.search_id, *plan.describe_search(), plan.describe_trial)
+        mirror, launcher = Mirror(tracker, plan.config, run, console), Launcher(runner, searching)
+        closing = partial(_closing_early, tracker, run, console)
+        # Inside the launcher's block, since `ray job stop` leaves less time than the workers take to end.
+        with launcher.running(), closing(), mirror.following():
+            _follow(launcher, monitor, mirror, capacity, placement, claim)
+        with closing():
+            records = monitor.records
+            summary = conclude(plan, run, list(records.values()), placement, tracker, console)
+            mirror.remove_spare_files(records, concluded=True)
+            for line in closing_lines(summary, run, started):
+                console.say(line)
+            publish(summary, run, records, tracker, mirror.is_behind, register, console)
+        return summary
 
 
-def _prepare(plan: Plan, run: RunFolder, searching: bool, console: Console) -> tuple[Placement, Streams]:
+def _follow(
+    launcher: Launcher, monitor: Monitor, mirror: Mirror, capacity: Capacity, placement: Placement, claim: Claim
+) -> None:
+    ended = False
+    while not ended:
+        launcher.trials_at_once = capacity.trials_at_once(placement)
+        ended = launcher.has_ended(_SECONDS_BETWEEN_POLLS)
+        claim.check()
+        monitor.poll(launcher.trials_at_once)
+        mirror.records = monitor.records
+
+
+@contextmanager
+def _closing_early(tracker: Tracker, run: RunFolder, console: Console) -> Iterator[None]:
+    """Whatever ends the search, no run stays open in MLflow, and the user hears how to go on."""
+    go_on = f"To go on, repeat the command with --name {shlex.quote(run.place.name)}"
+    try:
+        yield
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+        console.end_progress()
+        if interrupted:
+            console.say(f"Interrupted. {go_on}")
+        with suppress(Exception):  # the user has been told if MLflow is down
+            tracker.close("interrupted" if interrupted else "failed")
+        if isinstance(error, StorageError | OSError | ray.exceptions.RayActorError):
+            cause = (
+                "the process that keeps the study died" if isinstance(error, ray.exceptions.RayActorError) else error
+            )
+            raise UserError(f"{cause}. The ended trials are safe. {go_on}") from error
+        raise
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """So that locks are given back, also before Ray has set a handler of its own."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _capacity(plan: Plan, searching: bool, may_grow: bool) -> Capacity:
+    parameters = max(model.parameters for model in plan.pretrained.values())
+    return Capacity(plan.config.resources, plan.all_trials if searching else 1, parameters, may_grow)
+
+
+def _prepare(
+    plan: Plan, run: RunFolder, capacity: Capacity, searching: bool, console: Console
+) -> tuple[Placement, Streams]:
     config, splits = plan.config, plan.data.splits
-    placement = _place(plan, searching)
+    useful_gpus = 1 if searching else max(config.train.batch_size // _ROWS_PER_GPU, 1)
+    with console.waiting("waiting for nodes"):
+        placement = capacity.first_placement(useful_gpus, console.say)
+    if placement.device == "cpu" and "fp16" in plan.space.values("train.precision"):
+        raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
+    require_shared(run.place.parent)
     budget = f" within {duration(config.search.time_budget)}" if config.search.time_budget else ""
     console.say(
         f"Plan: {plan.data.name} ({' and '.join(plan.space.values('task'))}) | {', '.join(plan.pretrained)} | "
-        f"{counted(plan.trials, 'trial')}{budget}, {placement} | results in {run.path}"
+        f"{counted(plan.all_trials, 'trial')}{budget}, {placement} | results in {run.place}"
     )
     for line in plan.data.describe():
         console.say(f"  {line}")
-    for name, model in plan.pretrained.items():
-        with console.waiting(f"fetching {name}"):
-            model.fetch_weights()
-    longest = max(plan.space.values("max_length"))
+    with console.waiting(f"fetching {', '.join(plan.pretrained)}"):
+        fetch_on_every_node(plan.pretrained.values())
+    longest, first = max(plan.space.values("max_length")), plan.first_config()
     with console.waiting("tokenising"):
         streams: Streams = {
             (model, task): tokenise_splits(
-                splits["train"], splits["dev"], task, tokenizer, plan.slots, longest, config.data_seed
+                splits["train"],
+                splits["dev"],
+                task,
+                tokenizer,
+                plan.slots,
+                longest,
+                config.data_seed,
+                plan.cut_counter(),
             )
             for model, tokenizer in plan.tokenizers.items()
             for task in plan.space.values("task")
         }
-        console.say(f"  {_cut_line(plan, streams)}")
+    cut, limit = streams[first.model, first.task].cut_rows, plan.pretrained[first.model].length_limit(first)
+    console.say(f"  cut to max_length {limit}: {cut:,} of the train and dev rows")
     return placement, streams
-
-
-def _place(plan: Plan, searching: bool) -> Placement:
-    config = plan.config
-    parameters = max(model.parameters for model in plan.pretrained.values())
-    useful_gpus = 1 if searching else max(config.train.batch_size // _ROWS_PER_GPU, 1)
-    placement = place(config.resources, cluster_nodes(), plan.trials if searching else 1, parameters, useful_gpus)
-    if placement.device == "cpu" and "fp16" in plan.space.values("train.precision"):
-        raise UserError("train.precision fp16 needs a GPU; on a CPU use auto, bf16 or fp32")
-    return placement
-
-
-def _cut_line(plan: Plan, streams: Streams) -> str:
-    config = plan.first_config()
-    max_length = plan.pretrained[config.model].length_limit(config)
-    templates = build_templates(config.pattern, plan.tokenizers[config.model], 0, max_length)
-    longest = max(templates, key=lambda template: len(template.fixed_ids))
-    cut = streams[config.model, config.task].count(partial(longest.count_cut, max_length=max_length))
-    return f"cut to max_length {max_length}: {cut:,} of the train and dev rows"
-
-
-def _conclude(
-    plan: Plan,
-    run: RunFolder,
-    records: list[TrialRecord],
-    placement: Placement,
-    tracker: Tracker,
-    console: Console,
-    started: float,
-) -> None:
-    """Only here does a model see the test split."""
-    leaders = ranked(records)
-    if not leaders:
-        write_json(run.summary, summarise(plan, records))
-        causes = dict.fromkeys(record.reason for record in records if record.status == "failed")
-        raise UserError(f"no trial completed: {'; '.join(map(str, causes))}. The details are in {run.log}")
-    winner, pairs = leaders[0], plan.data.splits["test"]
-    assert winner.best is not None
-    run.promote(winner.number)
-    if (test := earlier_test_metrics(run.summary, winner)) is None:
-        with console.counting(f"scoring the test split with trial {winner.number}", len(pairs)) as advance:
-            scores = score_on_cluster(run.best, pairs, placement, advance)
-        test = compute_metrics(pairs["label"].to_numpy(), scores, winner.best.threshold)
-    summary = summarise(plan, records, test, tracker.model_uri(winner.number))
-    write_json(run.summary, summary)
-    try:
-        tracker.log_result(winner, test, run.summary)
-    except Exception as error:
-        console.say(f"MLflow is behind ({type(error).__name__}). Repeat with --name {run.path.name} to update it.")
-    for line in closing_lines(summary, run, started):
-        console.say(line)

@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 
 from conan_ray.cluster.environment import SINGLE_MACHINE
 from conan_ray.errors import UserError
-from conan_ray.workflows.storage import storage_folder
 
 
 def start_ray(arguments: Sequence[str]) -> NoReturn:
@@ -29,6 +28,7 @@ def serve_ui(storage: str | None, port: int) -> None:
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         # Not at the top, since `start` needs no MLflow.
+        from conan_ray.storage.runs import storage_place
         from conan_ray.tracking.server import latest_route, ui_server
         from conan_ray.tracking.store import existing_uri, tracking_server
 
@@ -38,7 +38,7 @@ def serve_ui(storage: str | None, port: int) -> None:
             print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {link}")
             print("There, open the experiment named after your data, and follow its Latest search links.")
             return
-        uri = existing_uri(storage_folder(storage))
+        uri = existing_uri(storage_place(storage))
         with _listen(port) as listener, ui_server(uri, listener) as server:
             address = f"http://127.0.0.1:{server.port}/"
             link = address + (latest_route(uri) or "")

@@ -1,77 +1,71 @@
-"""A run's result: summary.json, and the last lines of output."""
+"""A run's result, as summary.json holds it."""
 
-import json
-import shlex
-import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
+from conan_ray.config.space import Range
 from conan_ray.evaluation.metrics import Metrics
-from conan_ray.training.events import TrialRecord, ranked
-from conan_ray.workflows.console import duration, figures, settings_line
+from conan_ray.search.importance import importances
+from conan_ray.training.events import TrialRecord
+from conan_ray.training.standings import contenders
 from conan_ray.workflows.plan import Plan
-from conan_ray.workflows.storage import FORMAT, RunFolder, storage_folder
 
 
-def summarise(
-    plan: Plan, records: Sequence[TrialRecord], test: Metrics | None = None, model_uri: str | None = None
-) -> dict[str, Any]:
-    best = None
-    if (leaders := ranked(records)) and (winner := leaders[0]).best:
-        config = asdict(plan.trial_config(winner))
-        del config["search"]
-        best = {
-            "id": winner.number,
-            "params": winner.params,
-            "config": config,
-            "threshold": winner.best.threshold,
-            "model_uri": model_uri,
-            "model_revision": plan.pretrained[config["model"]].revision,
-            "dev": winner.best.metrics,
-            "test": test,
+def summarise(plan: Plan, records: Sequence[TrialRecord], best: dict[str, Any] | None) -> dict[str, Any]:
+    data, metric = plan.data, str(plan.config.metric)
+    rows = {name: len(pairs) for name, pairs in data.splits.items()}
+    finalists = [
+        {
+            "params": contender.trials[0].params,
+            "trials": [trial.number for trial in contender.trials],
+            "dev": over_seeds([trial.best.metrics for trial in contender.trials if trial.best]),
         }
-    data = {"name": plan.data.name, "digest": plan.data.digest, "notes": plan.data.notes}
-    trials = [_trial(record) for record in records]
-    return {"format": FORMAT, "data": data, "metric": plan.config.metric, "best": best, "trials": trials}
-
-
-def earlier_test_metrics(summary: Path, winner: TrialRecord) -> Metrics | None:
-    """What an earlier launch measured, if the winner is still the same."""
-    best = json.loads(summary.read_bytes())["best"] if summary.exists() else None
-    return best["test"] if best and best["id"] == winner.number else None
-
-
-def closing_lines(summary: Mapping[str, Any], run: RunFolder, started: float) -> list[str]:
-    best = summary["best"]
-    statuses = Counter(trial["status"] for trial in summary["trials"])
-    tally = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))
-    shown = (summary["metric"], "auc", "f1", "precision", "recall")
-    storage = run.path.parent
-    where = "" if storage == storage_folder("~/conan_results") else f" --storage {shlex.quote(str(storage))}"
-    return [
-        f"Done in {duration(time.time() - started)}: {tally}.",
-        f"Winner: trial {best['id']}  {settings_line(best['params'])}".rstrip(),
-        f"  dev   {figures(best['dev'], shown)}",
-        f"  test  {figures(best['test'], shown)}",
-        f"  model {run.best}  (threshold {best['threshold']:.4f})",
-        f"Next: conan-ray predict {shlex.quote(str(run.best))} PAIRS.csv -o scored.csv",
-        f"      conan-ray ui{where}",
+        for contender in contenders(records)
+        if len(contender.trials) > 1
     ]
+    return {
+        "data": {
+            "name": data.name,
+            "digest": data.digest,
+            "rows": rows,
+            "notes": data.notes,
+            "is_benchmark": data.is_benchmark,
+        },
+        "metric": metric,
+        "best": best,
+        "finalists": finalists,
+        "trials": [_trial(record, metric) for record in records],
+        "settings": plan.describe_search()[0],
+        "space": {name: asdict(d) if isinstance(d, Range) else d for name, d in plan.space.dimensions.items()},
+        "importance": importances(plan.space, records),
+    }
 
 
-def _trial(record: TrialRecord) -> dict[str, Any]:
+def over_seeds(metrics: Sequence[Metrics]) -> dict[str, dict[str, float | None]]:
+    """Each metric's mean, and the sample's standard deviation."""
+    columns = {name: [value for one in metrics if (value := one[name]) is not None] for name in metrics[0]}
+    return {
+        name: {"mean": fmean(values), "deviation": stdev(values) if len(values) > 1 else None}
+        for name, values in columns.items()
+        if values and name != "rows"
+    }
+
+
+def _trial(record: TrialRecord, metric: str) -> dict[str, Any]:
     return {
         "id": record.number,
         "status": record.status,
         "params": record.params,
         "seed": record.seed,
+        "is_repeat": record.is_repeat,
         "dev": record.best and record.best.metrics,
         "threshold": record.best and record.best.threshold,
         "best_epoch": record.best and record.best.epoch,
         "precision": record.precision,
         "seconds": record.seconds,
+        "ended_after": record.ended_after,
         "reason": record.reason,
+        "curve": [{"epoch": look.epoch, "loss": look.loss, "dev": look.metrics[metric]} for look in record.curve],
     }

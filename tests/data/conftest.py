@@ -3,7 +3,12 @@ import http.server
 import threading
 
 import pooch
+import pyarrow as pa
 import pytest
+
+from conan_ray.config.settings import Columns
+from conan_ray.data.spool import read_spooled
+from conan_ray.data.unlabelled import spool_unlabelled
 
 
 @pytest.fixture(autouse=True)
@@ -52,3 +57,15 @@ def server(tmp_path, monkeypatch):
         yield running
         running.shutdown()
         thread.join()
+
+
+@pytest.fixture
+def load_unlabelled(tmp_path_factory):
+    """A source's rows, and the sentences of those that can be scored."""
+
+    def load(source, columns=Columns()):  # noqa: B008
+        spooled = spool_unlabelled(source, columns, tmp_path_factory.mktemp("spool"))
+        sentences = pa.concat_tables(read_spooled(file.read_bytes()) for file in spooled.pair_files)
+        return pa.concat_tables(rows for rows, _ in spooled.pieces()), sentences
+
+    return load

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 from conan_ray.config.settings import Columns
-from conan_ray.data.loading import load_pairs, load_unlabelled
+from conan_ray.data.frames import as_tables
+from conan_ray.data.loading import load_pairs
 from conan_ray.errors import UserError
 
 
@@ -75,7 +76,7 @@ def test_unclear_folders_are_refused(files, message, write, tmp_path):
         load_pairs(str(tmp_path))
 
 
-def test_an_unlabelled_test_file_is_replaced_by_held_out_rows(write, tmp_path):
+def test_an_unlabelled_test_file_is_replaced_by_held_out_rows(load_unlabelled, write, tmp_path):
     write("train.csv", table("train", 40))
     write("dev.csv", table("dev", 6))
     write("test.csv", "premise,hypothesis\na,b\n")
@@ -145,14 +146,14 @@ def test_the_sample_trains_as_it_is():
     assert data.splits["train"].schema.types[:4] == [pa.int64(), pa.string(), pa.string(), pa.int8()]
 
 
-def test_unlabelled_rows_stay_as_they_are(write):
+def test_unlabelled_rows_stay_as_they_are(load_unlabelled, write):
     source = write("new.csv", "code,a,b\n007, One ,Two\n1.50,,Three\n")
     rows, sentences = load_unlabelled(source, Columns(premise="a", hypothesis="b"))
     assert rows.to_pydict() == {"code": ["007", "1.50"], "a": [" One ", ""], "b": ["Two", "Three"]}
-    assert sentences.to_pydict() == {"premise": ["One", None], "hypothesis": ["Two", "Three"]}
+    assert sentences.to_pydict() == {"premise": ["One"], "hypothesis": ["Two"]}
 
 
-def test_unlabelled_shards_may_differ_in_types_and_columns(write, tmp_path):
+def test_unlabelled_shards_may_differ_in_types_and_columns(load_unlabelled, write, tmp_path):
     write("1.jsonl", json.dumps({"premise": "a", "hypothesis": "b", "code": 1, "weight": 1}))
     write("2.jsonl", json.dumps({"premise": "c", "hypothesis": "d", "code": "x", "weight": 0.5, "new": True}))
     rows, _ = load_unlabelled(str(tmp_path))
@@ -163,6 +164,23 @@ def test_unlabelled_shards_may_differ_in_types_and_columns(write, tmp_path):
     }
 
 
-def test_prediction_warns_of_what_it_does_not_read(write, caplog):
+def test_prediction_warns_of_what_it_does_not_read(load_unlabelled, write, caplog):
     load_unlabelled(write("new.csv", "Export of May\n" + table("a")))
     assert "the header is on line 2" in caplog.text
+
+
+def test_tables_in_memory_are_read_as_they_show():
+    import datasets
+    import pandas as pd
+
+    frame = pd.DataFrame(
+        {"premise": ["a", 7, None, "d"], "hypothesis": list("wxyz"), "label": pd.Categorical(["yes", "no"] * 2)}
+    )
+    pairs = load_pairs("pairs", tables=as_tables(frame.iloc[::-1]), for_training=False).splits["all"]
+    assert (pairs["premise"].to_pylist(), pairs["label"].to_pylist()) == (["d", "7", "a"], [0, 0, 1])
+    rte = datasets.Dataset.from_dict({"premise": list("abc"), "hypothesis": list("xyz"), "label": [0, 1, 0]})
+    rte = rte.cast_column("label", datasets.ClassLabel(names=["entailment", "not_entailment"])).select([2, 1])
+    pairs = load_pairs("pairs", tables=as_tables({"validation": rte}), for_training=False).splits["dev"]
+    assert (pairs["premise"].to_pylist(), pairs["label"].to_pylist()) == (["c", "b"], [1, 0])
+    with pytest.raises(UserError, match="not list"):
+        as_tables([("a", "b", 1)])

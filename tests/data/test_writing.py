@@ -5,7 +5,6 @@ import json
 import pyarrow as pa
 import pytest
 
-from conan_ray.data.loading import load_unlabelled
 from conan_ray.data.writing import check_output_path, write_table
 from conan_ray.errors import UserError
 
@@ -16,7 +15,7 @@ def cells(path):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".PARQUET"])
-def test_what_is_written_reads_back(suffix, tmp_path):
+def test_what_is_written_reads_back(load_unlabelled, suffix, tmp_path):
     table = pa.table({"premise": ['"Zoë",\nshe said', "007"], "hypothesis": ["a\tb", "N/A"]})
     path = tmp_path / f"out{suffix}"
     write_table(table, path)

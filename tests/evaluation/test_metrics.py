@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_score
+from sklearn.metrics import (
+    accuracy_score,
+    average_precision_score,
+    f1_score,
+    precision_recall_curve,
+    precision_score,
+    recall_score,
+    roc_auc_score,
+)
 
-from conan_ray.evaluation.metrics import best_threshold, compute_metrics, objective, paper_auc
+from conan_ray.evaluation.metrics import Ranking, best_threshold, compute_metrics, objective, paper_auc
 
 scores = st.sampled_from([-1.0, -0.5, 0.0, 0.3, float(np.nextafter(0.3, 1)), 1.0])
 rows = st.lists(st.tuples(st.integers(0, 1), scores), min_size=2, max_size=25)
@@ -59,3 +67,21 @@ def test_a_collapsed_model_ranks_below_one_that_learned_a_little(metric):
     collapsed = compute_metrics(labels, np.full(2000, 0.3), 0)
     assert collapsed[metric] > learned[metric]
     assert objective(collapsed, metric) < objective(learned, metric)
+
+
+@given(rows, st.randoms(use_true_random=False))
+def test_areas_match_scikit_learn_and_counts_stand_for_repeated_rows(rows, draw):
+    labels, scores = columns(rows)
+    metrics = compute_metrics(labels, scores, 0)
+    precision, recall, _ = precision_recall_curve(labels, scores)
+    assert metrics["auc"] == pytest.approx(-np.trapezoid(precision[precision >= 0.5], recall[precision >= 0.5]))
+    assert metrics["average_precision"] == pytest.approx(average_precision_score(labels, scores))
+    assert metrics["roc_auc"] == pytest.approx(roc_auc_score(labels, scores))
+    counts = np.array([1] + [draw.randrange(3) for _ in rows[1:]])
+    repeated = compute_metrics(np.repeat(labels, counts), np.repeat(scores, counts), 0)
+    assert Ranking(labels, scores).metrics(0, counts) == pytest.approx(repeated)
+
+
+def test_auc_norm_runs_from_a_constant_scorer_to_a_perfect_one():
+    labels = np.array([1, 0, 0, 1, 0])
+    assert [compute_metrics(labels, scores, 0)["auc_norm"] for scores in (np.zeros(5), labels * 1.0)] == [0, 1]

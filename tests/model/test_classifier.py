@@ -11,6 +11,7 @@ import transformers as hf
 
 from conan_ray import PairClassifier, UserError
 from conan_ray.model.classes import accepted_classes, class_names, combine_patterns
+from conan_ray.model.neighbours import nearest_words
 from conan_ray.model.pretrained import find_pretrained
 from conan_ray.training.loop import fit
 from tests.tiny import ARCHITECTURES, Recorder, learnable_pairs, make_classifier, make_config, training_data
@@ -42,6 +43,35 @@ def test_each_architecture_trains_saves_and_reloads(tiny_model, tmp_path, archit
     assert loaded.threshold == classifier.threshold
     one_by_one = [loaded.score(pairs.slice(row, 1))[0] for row in range(len(pairs))]
     np.testing.assert_allclose(one_by_one, scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_lower_precisions_move_scores_a_little(tiny_model, tmp_path, architecture, precision):
+    make_classifier(make_config(tiny_model(architecture))).save_pretrained(tmp_path)
+    exact, fast = (
+        PairClassifier.from_pretrained(tmp_path, "cpu", p).score(learnable_pairs(20)) for p in ("fp32", precision)
+    )
+    assert 0 < np.abs(fast - exact).max() < 0.03
+
+
+@pytest.mark.parametrize(("n", "k", "kept"), [(3, 2, 6), (7, 2, 10), (5, 3, 0)])
+def test_training_on_from_a_saved_model_keeps_the_patterns_that_still_fit(saved, n, k, kept):
+    before = PairClassifier.from_pretrained(saved)
+    after = make_classifier(make_config(str(saved), head="keep", pattern__n=n, pattern__k=k), seed=1)
+    old, new = (
+        c.network.model.get_input_embeddings().weight[before.spec.first_pattern_token :] for c in (before, after)
+    )
+    assert (len(new), sum(torch.equal(*rows) for rows in zip(old, new, strict=False))) == (n * k, kept)
+
+
+def test_a_pattern_token_that_copies_a_word_is_nearest_to_it(saved):
+    classifier = PairClassifier.from_pretrained(saved)
+    table, word = classifier.network.model.get_input_embeddings().weight.data, 123
+    table[classifier.spec.first_pattern_token + 3] = 2 * table[word]
+    found = nearest_words(classifier)[3]
+    assert (found["pattern"], found["token"]) == (2, 2)
+    assert found["nearest"][0] == [classifier.tokenizer.decode([word]), pytest.approx(1)]
 
 
 def test_scoring_needs_neither_ray_nor_mlflow(saved):

@@ -1,3 +1,4 @@
+import random
 import time
 
 import pytest
@@ -6,8 +7,13 @@ from hypothesis import strategies as st
 
 from conan_ray.config.loading import build_config
 from conan_ray.config.space import Space
+from conan_ray.errors import UserError
+from conan_ray.search import journal
+from conan_ray.search.importance import importances
 from conan_ray.search.study import Study
-from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, PROCESS_DIED, Evaluation, Outcome, Verdict, ranked
+from conan_ray.storage.places import Place
+from conan_ray.training.events import COLLAPSED, OUT_OF_TIME, PROCESS_DIED, Evaluation, Outcome, Verdict
+from conan_ray.training.standings import contenders, may_still_win, ranked
 
 CONAN = {"pattern.type": ["beta", "alpha"], "pattern.n": [1, 5], "pattern.k": {"low": 1, "high": 3}}
 WITH_RATE = CONAN | {"train.lr": {"low": 1e-6, "high": 1e-3, "log": True}}
@@ -16,7 +22,7 @@ WITH_RATE = CONAN | {"train.lr": {"low": 1e-6, "high": 1e-3, "log": True}}
 def open_study(folder, dimensions, trials=100, deadline=None, **stated):
     space = {f"search.space.{name}": values for name, values in dimensions.items()}
     config = build_config(space | {name.replace("__", "."): value for name, value in stated.items()})
-    return Study(folder / "journal", Space(config, nli_models={"nli"}), trials, deadline)
+    return Study(Place.at(folder), Space(config, nli_models={"nli"}), trials, deadline)
 
 
 def evaluation(epoch, value):
@@ -129,7 +135,7 @@ def test_when_time_is_up_only_a_leading_trial_is_kept(tmp_path, monkeypatch):
 @pytest.mark.parametrize("seeds", [[0], [4, 5, 6]])
 def test_a_later_launch_trains_what_a_budget_or_a_dying_process_cut_off(tmp_path, seeds):
     def launch(**options):
-        return open_study(tmp_path, WITH_RATE if len(seeds) == 1 else {}, 3, seeds=seeds, **options)
+        return open_study(tmp_path, *((WITH_RATE, 3) if len(seeds) == 1 else ({}, 1)), seeds=seeds, **options)
 
     (cut,) = play_all(launch(deadline=0), lambda params: [0.1, 0.2])
     study = launch()
@@ -140,12 +146,81 @@ def test_a_later_launch_trains_what_a_budget_or_a_dying_process_cut_off(tmp_path
     assert play_all(launch()) == []
 
 
-def test_half_a_line_at_the_journals_end_loses_nothing(tmp_path):
-    before = play_all(open_study(tmp_path, WITH_RATE, 2))
-    with (tmp_path / "journal").open("a") as journal:
-        journal.write('{"op_code": 8, "worker_id": "ab')
-    added = play_all(open_study(tmp_path, WITH_RATE, 3))
-    assert open_study(tmp_path, WITH_RATE).records() == before + added
+def test_a_study_over_many_files_reopens_and_a_damaged_or_newer_one_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "_ENTRIES_PER_FILE", 7)
+    records = play_all(open_study(tmp_path, WITH_RATE, 2)) + play_all(open_study(tmp_path, WITH_RATE, 4))
+    assert open_study(tmp_path, WITH_RATE).records() == records
+    file = sorted(tmp_path.iterdir())[2]
+    for content, message in (('{"format": 2}', "study format 2"), ('{"format": 1, "entr', "damaged")):
+        file.write_text(content)
+        with pytest.raises(UserError, match=message):
+            open_study(tmp_path, WITH_RATE)
+    file.unlink()
+    with pytest.raises(UserError, match=f"{file.name} is missing"):
+        open_study(tmp_path, WITH_RATE)
+
+
+def test_a_study_that_cannot_be_stored_halts(tmp_path):
+    study = open_study(tmp_path / "study", WITH_RATE)
+    (tmp_path / "study").write_text("in the way")
+    study.next_trial()
+    assert study.news().halted.startswith("cannot write")
+    assert study.next_trial() is None
+
+
+@pytest.mark.parametrize(("fractions", "status"), [([0.1, 0.3, 0.5, 0.7], "running"), ([0.5, 0.5, 0.51], "failed")])
+def test_a_lost_trial_is_handed_out_again_while_it_gets_further(tmp_path, fractions, status):
+    study = open_study(tmp_path, WITH_RATE)
+    for fraction in fractions:
+        assert study.start(study.next_trial()).number == 0
+        study.should_stop(0, fraction)
+        study.lost(0)
+    assert [record.status for record in study.records()] == [status]
+
+
+def test_a_trial_that_was_killed_before_it_heard_of_its_pruning_is_still_pruned(tmp_path):
+    play(study := open_study(tmp_path, WITH_RATE), lambda params: [0.9, 0.9])
+    assert study.evaluated(study.next_trial(), evaluation(1, 0.1), is_last=False) is Verdict.PRUNE
+    assert play(open_study(tmp_path, WITH_RATE), lambda params: [0.1, 0.1]).status == "pruned"
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10_000))
+def test_finalists_get_every_seed_and_no_model_that_wins_was_ever_given_up(tmp_path_factory, seed):
+    folder, draw, given_up = tmp_path_factory.mktemp("study"), random.Random(seed), set()
+    for trials in (2, 5, 8):
+        study = open_study(folder, WITH_RATE, trials, seeds=[7, 8, 9], search__finalists=2)
+        while play(study, lambda params: [draw.random()]):
+            kept = {trial.number for one in may_still_win(study.records(), 3, 2) for trial in one.trials}
+            assert not kept & given_up
+            given_up |= {record.number for record in study.records()} - kept
+        firsts = ranked(record for record in study.records() if record.seed == 7)
+        by_point = [[r for r in study.records() if r.params == first.params] for first in firsts]
+        assert (len(firsts), [len(seeds) for seeds in by_point[:2]]) == (trials, [3, 3])
+        assert contenders(study.records())[0].mean == pytest.approx(
+            max(sum(record.objective for record in seeds) / 3 for seeds in by_point if len(seeds) == 3)
+        )
+
+
+def test_a_time_budget_leaves_room_for_the_finalists(tmp_path, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+
+    def ten_seconds(params):
+        now[0] += 10
+        return [0.5]
+
+    study = open_study(tmp_path, WITH_RATE, deadline=100, seeds=[0, 1, 2], search__finalists=2)
+    assert [record.is_repeat for record in play_all(study, ten_seconds)] == [False] * 6 + [True] * 4
+
+
+def test_the_setting_that_decides_the_score_matters_most(tmp_path):
+    dimensions = WITH_RATE | {"pattern.type": ["alpha", "none"]}
+    study = open_study(tmp_path, dimensions, 16)
+    records = play_all(study, lambda params: [params["train.lr"]])
+    shares = importances(study._space, records)
+    assert (max(shares, key=shares.get), shares.keys()) == ("train.lr", dimensions.keys())
+    assert importances(study._space, records[:3]) == {}
 
 
 def test_a_collapsed_trial_says_why_it_ranks_last(tmp_path):

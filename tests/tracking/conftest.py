@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from conan_ray.storage.places import Place
 from conan_ray.tracking.store import open_experiment
 from conan_ray.tracking.tracker import Tracker
 from conan_ray.training.events import Evaluation, TrialRecord
@@ -13,7 +14,7 @@ PATTERN = {"pattern.type": "alpha", "pattern.n": 5, "pattern.k": 2, "train.lr": 
 def empty_store(tmp_path_factory):
     """Made once, since its schema takes seconds."""
     folder = tmp_path_factory.mktemp("store")
-    open_experiment(folder, "Default")
+    open_experiment(Place.at(folder), "Default")
     return folder / "mlflow.db"
 
 
@@ -34,7 +35,7 @@ def track(storage):
 
     def tracker(name="first", experiment="pairs", metric="auc"):
         tags = {"data_digest": "d1", "model_revision": "abc, def"}
-        return Tracker(storage / name, experiment, name.encode().hex(), {"metric": metric}, tags, describe)
+        return Tracker(Place.at(storage) / name, experiment, name.encode().hex(), {"metric": metric}, tags, describe)
 
     return tracker
 

@@ -5,6 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 from conan_ray.errors import UserError
+from conan_ray.storage.places import Place
 from conan_ray.tracking.server import latest_route
 from conan_ray.tracking.store import download_model, open_experiment, tracking_uri
 from conan_ray.tracking.views import NOTE_TAG, VIEW_TAG
@@ -12,7 +13,7 @@ from conan_ray.tracking.views import NOTE_TAG, VIEW_TAG
 
 @pytest.fixture
 def client(storage):
-    return MlflowClient(tracking_uri(storage))
+    return MlflowClient(tracking_uri(Place.at(storage)))
 
 
 def runs_of(client, experiment="pairs"):
@@ -64,7 +65,7 @@ def test_statuses_are_true(track, trial, client):
     for record in (trial(0), trial(1, "pruned"), trial(2, "failed", (), reason="oom"), trial(3, "running")):
         tracker.log_trial(record)
     assert runs_of(client)["trial-3"].info.status == "RUNNING"
-    tracker.close("interrupted", [3, 4])
+    tracker.close("interrupted")
     runs = runs_of(client)
     assert {name: (run.data.tags["status"], run.info.status) for name, run in runs.items()} == {
         "first": ("interrupted", "KILLED"),
@@ -83,8 +84,8 @@ def test_repeats_and_restarts_log_nothing_twice(track, trial, client, tmp_path):
     for _ in range(2):
         tracker.log_trial(trial(0))
         tracker.log_trial(trial(0))
-        tracker.log_result(trial(0), {"auc": 0.5}, summary)
-        tracker.close("completed", [])
+        tracker.log_result(trial(0), {"auc": 0.5}, [summary])
+        tracker.close("completed")
         runs = runs_of(client)
         ended = runs["trial-0"].info.end_time
         tracker = track()
@@ -101,7 +102,7 @@ def test_repeats_and_restarts_log_nothing_twice(track, trial, client, tmp_path):
 def test_a_new_winner_replaces_the_result(track, trial, client, tmp_path):
     (summary := tmp_path / "summary.json").write_text("{}")
     for number, test_auc in enumerate((0.9, 0.5)):
-        track().log_result(trial(number), {"auc": test_auc}, summary)
+        track().log_result(trial(number), {"auc": test_auc}, [summary])
     parent = runs_of(client)["first"]
     assert (parent.data.tags["winner"], parent.data.metrics["test_auc"]) == ("trial-1", 0.5)
 
@@ -111,31 +112,58 @@ def test_only_the_kept_models_stay_and_they_load_from_mlflow_alone(track, trial,
     folders = {number: model_folder(tmp_path, number) for number in range(3)}
     for number in folders:
         tracker.log_trial(trial(number))
-    tracker.keep_models({0: folders[0], 1: folders[1]})
-    dropped = tracker.model_uri(0)
+    tracker.models.keep([0, 1], lambda number: Place.at(folders[number]))
+    dropped = tracker.models.uri(0)
     shutil.rmtree(folders[1])
     tracker = track()
-    tracker.keep_models({1: folders[1], 2: folders[2]})
+    tracker.models.keep([1, 2], lambda number: Place.at(folders[number]))
     assert sorted(path.read_text() for path in storage.rglob("weights")) == ["1", "2"]
     runs = runs_of(client)
     assert [runs[f"trial-{n}"].data.tags["checkpoint"] for n in folders] == ["removed", "kept", "kept"]
-    assert tracker.model_uri(0) is None
-    assert (download_model(tracker.model_uri(1), storage, tmp_path / "a") / "weights").read_text() == "1"
+    assert tracker.models.uri(0) is None
+    assert (download_model(tracker.models.uri(1), Place.at(storage), tmp_path / "a") / "weights").read_text() == "1"
     for uri in (dropped, "runs:/unknown/model"):
         with pytest.raises(UserError, match="has no model"):
-            download_model(uri, storage, tmp_path / "b")
+            download_model(uri, Place.at(storage), tmp_path / "b")
+
+
+def test_a_registered_model_is_registered_once_and_never_removed(track, trial, storage, tmp_path):
+    tracker = track()
+    for number in range(2):
+        tracker.log_trial(trial(number))
+        tracker.models.keep([number], lambda number: Place.at(model_folder(tmp_path, number)))
+        assert {tracker.models.register(number, "mine") for _ in range(2)} == {f"models:/mine/{number + 1}"}
+    assert (download_model("models:/mine/1", Place.at(storage), tmp_path / "a") / "weights").read_text() == "0"
+
+
+def test_a_run_whose_creation_went_unanswered_is_found_and_completed(track, trial, client, monkeypatch):
+    tracker, create_run = track(), MlflowClient.create_run
+
+    def unanswered(*arguments, **options):
+        for _ in range(2):  # the client tries again
+            create_run(*arguments, **options)
+        raise ConnectionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "create_run", unanswered)
+        with pytest.raises(ConnectionError):
+            tracker.log_trial(trial(0))
+    tracker.refresh()
+    tracker.log_trial(trial(0))
+    child = runs_of(client)["trial-0"]
+    assert (child.info.status, child.data.params["pattern.n"]) == ("FINISHED", "5")
 
 
 def test_reading_creates_no_store(tmp_path):
     with pytest.raises(UserError, match="holds no MLflow store"):
-        download_model("runs:/1/model", tmp_path, tmp_path)
+        download_model("runs:/1/model", Place.at(tmp_path), tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["what?", "50%20"])
 def test_a_folder_that_a_uri_would_misread_is_refused(tmp_path, name):
     with pytest.raises(UserError, match="another --storage"):
-        open_experiment(tmp_path / name, "pairs")
+        open_experiment(Place.at(tmp_path / name), "pairs")
 
 
 def test_the_view_lists_one_search_best_first(track, trial, client):
@@ -162,10 +190,10 @@ def test_trials_without_a_pattern_get_a_chart_too(track, trial, client):
 
 
 def test_the_latest_search_is_found_across_experiments(track, trial, client, storage):
-    assert latest_route(tracking_uri(storage)) is None
+    assert latest_route(tracking_uri(Place.at(storage))) is None
     track("old", "a").log_trial(trial(0))
     track("new", "b").log_trial(trial(0, params={}))
-    assert runs_of(client, "b")["new"].info.run_id in latest_route(tracking_uri(storage))
+    assert runs_of(client, "b")["new"].info.run_id in latest_route(tracking_uri(Place.at(storage)))
     assert parallel_axes(view_of(client, "new", "b")) == [["seed", "dev_auc"]]
 
 

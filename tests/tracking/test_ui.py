@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from conan_ray.errors import UserError
+from conan_ray.storage.places import Place
 from conan_ray.workflows.servers import serve_ui
 
 
@@ -25,7 +26,7 @@ def ui(storage, track, trial, tmp_path):
     tracker.log_trial(trial(0))
     (model := tmp_path / "model").mkdir()
     (model / "conan.json").write_text("{}")
-    tracker.keep_models({0: model})
+    tracker.models.keep([0], lambda _: Place.at(model))
     (cwd := tmp_path / "cwd").mkdir()
     command = [sys.executable, "-m", "conan_ray", "ui", "--storage", storage, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=cwd) as process:

@@ -9,6 +9,8 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from conan_ray.model import batch
+from conan_ray.model.network import Network
+from conan_ray.training import gradients
 from conan_ray.training.loop import fit
 from tests.tiny import Recorder, learnable_pairs, make_classifier, make_config, training_data
 
@@ -22,12 +24,33 @@ def train_each(cases):
     return results
 
 
+def run_out_of_memory_above(tokens):
+    """As a GPU would, and half-way through the backward pass, when gradients may be on their way to other ranks."""
+    forward = Network.forward
+
+    def fail(_):
+        raise torch.OutOfMemoryError
+
+    def forward_on_a_small_card(network, batch):
+        def watch(module, inputs, output):
+            if network.training and len(batch.cells) > tokens:
+                output.register_hook(fail)
+
+        with network.model.base_model.embeddings.register_forward_hook(watch):
+            return forward(network, batch)
+
+    gradients.MAY_RUN_OUT.add("cpu")
+    Network.forward = forward_on_a_small_card
+
+
 def rank_main(rank, ranks, folder, cases):
     torch.set_num_threads(1)
     batch.TOKEN_BUDGET["cpu"] = 200  # so that ranks differ in their number of micro-batches
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
     dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=ranks)
-    torch.save(train_each(cases), folder / f"{rank}.pt")
+    results = train_each(cases)
+    run_out_of_memory_above(100 + 50 * rank)
+    torch.save((results, train_each(cases[:1])), folder / f"{rank}.pt")
     dist.destroy_process_group()
 
 
@@ -41,7 +64,8 @@ def test_three_ranks_train_what_one_does(tiny_model, tmp_path):
     context = torch.multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.tiny"])
     torch.multiprocessing.start_processes(rank_main, (3, tmp_path, cases), nprocs=3, start_method="forkserver")
-    ranks = [torch.load(tmp_path / f"{rank}.pt", weights_only=False) for rank in range(3)]
+    ranks, cramped = zip(*(torch.load(tmp_path / f"{rank}.pt", weights_only=False) for rank in range(3)), strict=True)
+    np.testing.assert_allclose(cramped[0][0][0], ranks[0][0][0], atol=1e-4)
     for case, (scores, best, curve) in enumerate(train_each(cases)):
         for results in ranks:
             np.testing.assert_allclose(results[case][0], scores, atol=1e-4)

@@ -109,6 +109,16 @@ def test_verdicts_and_stops_end_the_run(tiny_model):
     assert 0.9 < recorder.fractions[-1] <= 1
 
 
+def test_a_search_looks_early_without_changing_the_model(tiny_model):
+    settings, recorder = {"train__epochs": 2, "train__batch_size": 4, "train__lr": 1e-12}, Recorder()
+    searched, outcome = trained(make_config(tiny_model(), search__first_look=1 / 3, **settings), recorder)
+    assert [evaluation.step for evaluation in recorder.evaluations] == [2, 6, 12]
+    assert outcome.best.step == 6  # all three tie
+    torch.testing.assert_close(
+        weights_of(searched), weights_of(trained(make_config(tiny_model(), **settings))[0]), atol=0, rtol=0
+    )
+
+
 def test_zero_epochs_scores_the_checkpoint_as_it_is(tiny_model):
     folder = tiny_model(classes=("entailment", "neutral", "contradiction"))
     config = make_config(folder, task="paraphrase", head="keep", pattern__type="none", train__epochs=0, threshold=0)

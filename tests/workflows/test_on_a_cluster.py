@@ -1,15 +1,16 @@
 """The commands on a real head node: a submitted job, and DDP through Ray Train."""
 
 import json
-import signal
+import shutil
+import sys
 
 import numpy as np
-import psutil
+import pandas as pd
 import pytest
-from mlflow import MlflowClient
 
 from conan_ray import PairClassifier
-from tests.processes import BIN, Command, conan, settings, summary_of
+from tests.processes import ROOT, Command, conan, settings
+from tests.runs import assert_mirrored, runs_in, summary_of
 from tests.tiny import learnable_pairs
 
 SPACE = """
@@ -26,37 +27,17 @@ search:
 """
 
 
-def runs_in(storage):
-    client = MlflowClient(f"sqlite:///{storage}/mlflow.db")
-    runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
-    (parent,) = (run for run in runs if "trial" not in run.data.tags)
-    children = sorted((run for run in runs if run is not parent), key=lambda run: int(run.data.tags["trial"]))
-    return client, parent, children
-
-
-def evaluations_in(run):
-    journal = run / "study.journal"
-    return journal.read_text().count('"curve":[{') if journal.exists() else 0
-
-
-def kill_one(head, actor):
-    """kill -9 of one of this head's own workers."""
-    workers = psutil.Process(head.process.pid).children(recursive=True)
-    next(worker for worker in workers if actor in "".join(worker.as_dict(["cmdline"], [])["cmdline"])).kill()
-
-
 @pytest.fixture(scope="module")
-def job(head, data, tiny_model, tmp_path_factory):
+def job(cluster, data, tiny_model, tmp_path_factory):
     storage = tmp_path_factory.mktemp("job")
     (storage / "space.yaml").write_text(SPACE)
     arguments = [storage / "space.yaml", "--data", data, "--model", tiny_model(), "--storage", storage, "--name", "a"]
-    submit = [BIN / "ray", "job", "submit", "--address", head.dashboard, "--", "python", "jobs/tune_conan.py"]
-    command = Command(*submit, *arguments)
-    command.wait_until(lambda: head.watch() or (storage / "a" / "summary.json").exists())
+    command = cluster.job("submit", "--", "python", "jobs/tune_conan.py", *arguments, "--register", "words")
+    command.wait_until(lambda: cluster.head.watch() or (storage / "a" / "summary.json").exists())
     return command.finish().stdout, storage
 
 
-def test_a_submitted_search_tells_its_plan_and_its_winner(head, job):
+def test_a_submitted_search_tells_its_plan_and_its_winner(cluster, job):
     output, storage = job
     lines = output[output.index("Plan:") :].partition("\n\n")[0].splitlines()
     assert "words (entailment)" in lines[0]
@@ -65,7 +46,7 @@ def test_a_submitted_search_tells_its_plan_and_its_winner(head, job):
     assert any(line.startswith(f"Winner: trial {summary_of(storage / 'a')['best']['id']}") for line in lines)
     assert not [line for line in lines if "pid=" in line or "INFO" in line or "Traceback" in line]
     assert "Traceback" in (storage / "a" / "ray.log").read_text()
-    assert head.listened_only_on_loopback()
+    assert cluster.head.listened_only_on_loopback()
 
 
 def test_the_summary_and_mlflow_agree_on_every_trial(job):
@@ -98,62 +79,104 @@ def test_the_summary_and_mlflow_agree_on_every_trial(job):
 
 def test_the_model_in_mlflow_alone_gives_the_reported_figures(job, data):
     best = summary_of(job[1] / "a")["best"]
-    for model, split in ((best["model_uri"], "test"), (job[1] / "a" / "best", "dev")):
+    for model, split in ((best["model_uri"], "test"), ("models:/words/1", "dev")):
         command = conan("evaluate", model, "--data", data, "--split", split, "--storage", job[1], "--json").finish()
-        assert json.loads(command.stdout) == pytest.approx(best[split] | {"threshold": best["threshold"]})
+        measured, expected = json.loads(command.stdout), best[split] | {"threshold": best["threshold"]}
+        assert {name: measured[name] for name in expected} == pytest.approx(expected)
+        assert measured["intervals"]["f1"] == pytest.approx(best["assessments"][split]["intervals"]["f1"])
 
 
-def test_workers_change_the_speed_and_not_the_experiment(head, data, tiny_model, tmp_path):
+def test_the_winner_has_a_card_and_a_report_and_is_a_registered_mlflow_model(job, monkeypatch):
+    output, storage = job
+    best, (client, parent, _) = summary_of(storage / "a")["best"], runs_in(storage)
+    assert "Registered as models:/words/1" in output
+    assert f"| test | 30 | {best['test']['auc']:.3f} (" in (storage / "a/best/README.md").read_text()
+    assert {file.path for file in client.list_artifacts(parent.info.run_id)} == {"summary.json", "report.html"}
+    written = (storage / "a/report.html").read_text()
+    (storage / "a/report.html").unlink()
+    conan("report", "a", "--storage", storage).finish()
+    assert (storage / "a/report.html").read_text() == written
+
+    program = """
+import mlflow
+model = mlflow.pyfunc.load_model("models:/words/1")
+print(model.metadata.signature.inputs.input_names(), model.predict(model.input_example).score[0], sep="\\n")
+"""
+    environment = {"MLFLOW_TRACKING_URI": f"sqlite:///{storage}/mlflow.db"}
+    columns, score = Command(sys.executable, "-c", program, env=environment).finish().stdout.splitlines()[-2:]
+    expected = PairClassifier.from_pretrained(storage / "a/best").score([("Ann runs the firm", "Ann leads the firm")])
+    assert (columns, float(score)) == ("['premise', 'hypothesis']", pytest.approx(expected[0], abs=1e-6))
+
+
+def test_workers_change_the_speed_and_not_the_experiment(cluster, data, tiny_model, tmp_path):
     exact = settings(train__dropout=0, train__precision="fp32", train__epochs=2, train__lr=1e-3, train__batch_size=10)
     common = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, *exact]
     runs = {"train1": ("train", 1), "train2": ("train", 2), "train3": ("train", 3), "tune1": ("tune", 1)}
     scores = {}
     for name, (command, workers) in runs.items():
         options = ["--name", name, "--workers", workers, *(["--trials", 1] if command == "tune" else [])]
-        conan(command, *common, *options, env={"RAY_ADDRESS": head.address}).finish()
+        cluster.conan(command, *common, *options).finish()
         assert summary_of(tmp_path / name)["best"]["dev"]["rows"] == 41
         scores[name] = PairClassifier.from_pretrained(tmp_path / name / "best").score(learnable_pairs(30, seed=9))
     for name in runs:
         np.testing.assert_allclose(scores[name], scores["train1"], atol=1e-4)
 
 
-def test_a_request_that_cannot_fit_is_refused(head, data, tiny_model, tmp_path):
+def test_a_request_that_cannot_fit_is_refused(cluster, data, tiny_model, tmp_path):
     arguments = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, "--workers", 4]
-    command = conan("tune", *arguments, env={"RAY_ADDRESS": head.address}).finish(expected_status=1)
+    command = cluster.conan("tune", *arguments).finish(expected_status=1)
     assert (command.stdout, command.stderr.count("\n")) == ("", 1)
     assert "has room for 3" in command.stderr
 
 
-def test_a_search_outlives_a_killed_actor_and_goes_on_after_an_interrupt(head, data, tiny_model, tmp_path):
-    def launch(*more):
-        arguments = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, "--name", "a", *more]
-        return conan(
-            "tune", *arguments, *settings(train__epochs=12, search__prune=False), env={"RAY_ADDRESS": head.address}
-        )
+def test_python_searches_a_dataframe_over_seeds_in_the_callers_session_and_trains_on(cluster, tiny_model, tmp_path):
+    program = """
+import sys, datasets, ray, conan_ray
+from conan_ray.cluster.session import ray_session
+from tests.tiny import learnable_pairs
+pairs, storage = learnable_pairs(200), sys.argv[2]
+space = {"metric": "roc_auc", "seeds": [3, 4], "train": {"epochs": 2}, "pattern": {"n": 2}}
+space["search"] = {"sampler": "grid", "prune": False, "finalists": 2, "space": {"train.lr": [1e-9, 3e-3, 1e-3]}}
+with ray_session():
+    job = ray.get_runtime_context().get_job_id()
+    model, trials = conan_ray.tune(space, data=pairs.to_pandas(), model=sys.argv[1], storage=storage, name="a")
+    assert model.score(pairs.to_pandas()).shape == (200,)
+    trials.to_csv(f"{storage}/trials.csv")
+    splits = datasets.Dataset(pairs).train_test_split(50, seed=0)
+    further = {"train.lr": 1e-12, "train.epochs": 1}
+    conan_ray.tune(data=splits, model=f"{storage}/a/best", storage=storage, name="b", trials=1, settings=further)
+    assert ray.get_runtime_context().get_job_id() == job
+"""
+    command = cluster.python(program, tiny_model(), tmp_path).finish()
+    summary, trials = summary_of(tmp_path / "a"), pd.read_csv(tmp_path / "trials.csv")
+    assert list(trials["seed"]) == [3, 3, 3, 4, 4]
+    means = trials[trials["train.lr"] > 1e-9].groupby("train.lr")["dev_roc_auc"].agg(["mean", "size"])
+    assert list(means["size"]) == [2, 2]
+    best = summary["best"]
+    assert best["over_seeds"]["dev"]["roc_auc"]["mean"] == pytest.approx(means["mean"].max())
+    tests = [seed["test"]["f1"] for seed in best["seeds"]]
+    assert best["over_seeds"]["test"]["f1"] == pytest.approx(
+        {"mean": np.mean(tests), "deviation": np.std(tests, ddof=1)}
+    )
+    assert "roc_auc over 2 seeds" in command.stdout
+    assert_mirrored(tmp_path / "a")
 
-    first = launch("--trials", 3)
-    first.wait_until(lambda: evaluations_in(tmp_path / "a") >= 1)
-    kill_one(head, "ImplicitFunc")
-    assert "another job is running" in launch("--trials", 3).finish(expected_status=1).stderr
-    first.wait_until(lambda: evaluations_in(tmp_path / "a") >= 18)
-    first.process.send_signal(signal.SIGINT)
-    assert "--name a" in first.finish(expected_status=130).stdout
-    _, parent, children = runs_in(tmp_path)
-    assert "RUNNING" not in {run.info.status for run in (parent, *children)}
-
-    changed = launch("--set", "train.dropout=0.2").finish(expected_status=1)
-    assert "train.dropout was 0.1 and is now 0.2" in changed.stderr
-    launch("--trials", 4).finish()
-    assert [trial["status"] for trial in summary_of(tmp_path / "a")["trials"]] == ["completed"] * 4
-    client, _, children = runs_in(tmp_path)
-    assert [len(client.get_metric_history(run.info.run_id, "curve/loss")) for run in children] == [12] * 4
+    first, further = (PairClassifier.from_pretrained(tmp_path / name / "best") for name in "ab")
+    np.testing.assert_allclose(further.score(learnable_pairs(9)), first.score(learnable_pairs(9)), atol=1e-5)
+    assert summary_of(tmp_path / "b")["data"]["rows"]["test"] == 50
 
 
-def test_a_killed_ddp_rank_is_started_again(head, data, tiny_model, tmp_path):
-    arguments = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, "--name", "a", "--workers", 2]
-    command = conan("train", *arguments, *settings(train__epochs=8), env={"RAY_ADDRESS": head.address})
-    command.wait_until(lambda: evaluations_in(tmp_path / "a") >= 1)
-    kill_one(head, "RayTrainWorker")
-    command.finish()
-    assert [trial["status"] for trial in summary_of(tmp_path / "a")["trials"]] == ["completed"]
-    assert evaluations_in(tmp_path / "a") > 8
+def test_a_run_that_the_first_release_stored_opens_and_goes_on(cluster, tmp_path):
+    """The folder holds a base model, data, and a search of one ended trial and one killed after a checkpoint."""
+    folder = shutil.copytree(ROOT / "tests/stored/format_1", tmp_path / "stored")
+    expected = json.loads((folder / "expected.json").read_text())
+    scores = PairClassifier.from_pretrained(folder / "run/best").score(expected["pairs"])
+    np.testing.assert_allclose(scores, expected["scores"], atol=1e-5)
+    conan("report", folder / "run").finish()
+    assert "The winner: trial 0" in (folder / "run/report.html").read_text()
+
+    cluster.conan("tune", "space.yaml", "--storage", folder, "--name", "run", "--trials", 2, cwd=folder).finish()
+    assert f"checkpoint after update {expected['checkpoint']}" in (folder / "run/ray.log").read_text()
+    losses = [[look["loss"] for look in trial["curve"]] for trial in summary_of(folder / "run")["trials"]]
+    np.testing.assert_allclose(losses, expected["losses"], atol=1e-3)
+    assert_mirrored(folder / "run")

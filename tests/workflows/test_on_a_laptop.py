@@ -6,7 +6,8 @@ import zipfile
 
 import pytest
 
-from tests.processes import Command, conan, settings, summary_of
+from tests.processes import Command, conan, settings
+from tests.runs import assert_mirrored, summary_of
 
 pytestmark = pytest.mark.usefixtures("ray_home")
 pinnable = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system cannot pin a process")
@@ -27,6 +28,7 @@ def test_ddp_trials_are_pruned_on_two_cpus_and_leave_nothing_behind(data, tiny_m
     assert command.stderr == ""
     assert command.listened_only_on_loopback()
     assert command.survivors() == []
+    assert_mirrored(tmp_path / "a")
 
 
 @pinnable

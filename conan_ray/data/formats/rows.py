@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from conan_ray.data.spool import held
 from conan_ray.errors import UserError
 
 CHUNK_ROWS = 10_000
@@ -40,7 +41,7 @@ def join_rows(chunks: list[Rows]) -> Rows:
 def number_batches(batches: Iterable[pa.RecordBatch], origin: str) -> list[Rows]:
     chunks, first = [], 1
     for batch in filter(len, batches):
-        chunks.append(Rows(pa.Table.from_batches([batch]), origin, np.arange(first, first + len(batch))))
+        chunks.append(Rows(held(pa.Table.from_batches([batch])), origin, np.arange(first, first + len(batch))))
         first += len(batch)
     return chunks
 
@@ -52,7 +53,7 @@ def collect_rows(
     while chunk := list(itertools.islice(numbered, CHUNK_ROWS)):
         numbers, records = zip(*chunk, strict=True)
         try:
-            chunks.append(Rows(to_table(records), origin, np.array(numbers)))
+            chunks.append(Rows(held(to_table(records)), origin, np.array(numbers)))
         except UnicodeEncodeError:
             for number, record in chunk:
                 try:

@@ -1,12 +1,13 @@
+"""Fixtures for the tests that start Ray. conftest.py loads them."""
+
 import shutil
-import socket
 import tempfile
 
 import pyarrow.csv
 import pytest
 
-from tests.processes import BIN, Command, conan, free_port
-from tests.tiny import learnable_pairs
+from tests.local_cluster import LocalCluster
+from tests.processes import BIN, Command
 
 
 @pytest.fixture(scope="session")
@@ -23,26 +24,16 @@ def ray_home():
 
 
 @pytest.fixture(scope="module")
-def head(ray_home):
+def cluster(ray_home):
     """A real head node that declares three CPUs."""
-    ports = {name: free_port() for name in ("port", "dashboard-port", "dashboard-agent-listen-port")}
-    node = conan("start", "--block", "--num-cpus=3", *(f"--{name}={port}" for name, port in ports.items()))
-    node.address, node.dashboard = f"127.0.0.1:{ports['port']}", f"http://127.0.0.1:{ports['dashboard-port']}"
-
-    def takes_jobs():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", ports["dashboard-agent-listen-port"])) == 0
-
-    try:
-        node.wait_until(takes_jobs)
-        yield node
-    finally:
-        node.kill()
-        node.process.communicate()
+    with LocalCluster(cpus=3) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
+    from tests.tiny import learnable_pairs
+
     folder = tmp_path_factory.mktemp("data") / "words"
     folder.mkdir()
     for seed, (split, rows) in enumerate({"train": 103, "dev": 41, "test": 30}.items()):

@@ -1,0 +1,50 @@
+"""A model's figures on one split, with all that says how far to trust them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from conan_ray.config.settings import Task
+from conan_ray.evaluation.bootstrap import Resampled
+from conan_ray.evaluation.controls import fit_controls
+
+
+class Assessor:
+    """Where there is no dev split, the controls choose their thresholds on `split` itself, to their advantage."""
+
+    def __init__(self, splits: Mapping[str, pa.Table], task: Task, split: str) -> None:
+        self._splits = splits
+        self._controls = fit_controls(task, splits.get("train"), splits.get("dev", splits[split]))
+
+    def assess(self, split: str, directions: np.ndarray, threshold: float, metric: str) -> dict[str, Any]:
+        """`directions` holds each pair's score per direction. `metric` decides whether a control is beaten."""
+        pairs = self._splits[split]
+        labels = pairs["label"].to_numpy()
+        model = Resampled(labels, directions.min(axis=1), threshold)
+        if split == "test_dir":  # Levy/Holt's pairs that hold in one direction only
+            metric = "auc_norm"
+        if model.metrics[metric] is None:  # the split has one class
+            metric = "accuracy"
+        controls = {}
+        for name, (scorer, cut) in self._controls.items():
+            control = Resampled(labels, scorer(pairs), cut)
+            lead = model.lead_over(control)[metric]
+            controls[name] = {"metrics": control.metrics, "lead": lead, "beaten": lead["interval"][0] > 0}
+        assessment: dict[str, Any] = {
+            "metrics": model.metrics,
+            "intervals": model.intervals(),
+            "judged_by": metric,
+            "controls": controls,
+        }
+        if directions.shape[1] == 2:
+            assessment["directions_disagree"] = float(np.mean(np.not_equal(*(directions > threshold).T)))
+        return assessment
+
+
+def verdict_on_controls(assessment: Mapping[str, Any]) -> str:
+    unbeaten = [name for name, control in assessment["controls"].items() if not control["beaten"]]
+    if not unbeaten:
+        return f"The model beats every control on {assessment['judged_by']}."
+    return f"The model does not clearly beat these controls on {assessment['judged_by']}: {', '.join(unbeaten)}."

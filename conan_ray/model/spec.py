@@ -1,0 +1,45 @@
+"""What a saved model holds beside its weights and tokenizer. Needs no torch, so that settings can start from it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from conan_ray.config.settings import Pattern, Task
+from conan_ray.errors import UserError
+from conan_ray.storage.formats import MODEL_MANIFEST, stamped, unstamped
+
+DEV_SCORES = "dev_scores.json"
+
+
+@dataclass
+class ModelSpec:
+    task: Task
+    pattern: Pattern
+    max_length: int
+    first_pattern_token: int
+    base_model: str
+    base_revision: str
+    threshold: float = 0.0
+    trial: int | None = None  # its number in the search
+    data_name: str | None = None
+    data_digest: str | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "ModelSpec":
+        try:
+            saved = unstamped("model", json.loads((folder / MODEL_MANIFEST).read_bytes()), folder)
+        except (OSError, json.JSONDecodeError, UnicodeError) as error:
+            hint = f"Did you mean {folder / 'best'}?" if (folder / "best").is_dir() else str(error)
+            raise UserError(f"{folder} is not a saved model, which has a {MODEL_MANIFEST}. {hint}") from None
+        pattern: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in saved.pop("pattern").items()}
+        return cls(pattern=Pattern(**pattern), **saved)
+
+    @classmethod
+    def of(cls, model: str) -> "ModelSpec | None":
+        """None for a checkpoint that is not one of ours."""
+        folder = Path(model).expanduser()
+        return cls.read(folder) if (folder / MODEL_MANIFEST).is_file() or (folder / "run.json").is_file() else None
+
+    def write(self, folder: Path) -> None:
+        (folder / MODEL_MANIFEST).write_text(json.dumps(stamped("model", asdict(self)), indent=2))

@@ -1,0 +1,86 @@
+"""A Ray cluster of real nodes on loopback, with token authentication."""
+
+import json
+import re
+import sys
+import time
+
+import psutil
+
+from conan_ray.cluster.environment import SINGLE_MACHINE
+from tests.processes import BIN, Command, conan, free_port, is_listening
+
+_SMALL = ["--block", "--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
+_STATE = """
+import json, ray
+from conan_ray.cluster.session import ray_session
+with ray_session():
+    groups = [g for g in ray.util.placement_group_table().values() if g["state"] != "REMOVED"]
+    total, free = ray.cluster_resources(), ray.available_resources()
+    taken = [name for name in total if free.get(name) != total[name] and name != "object_store_memory"]
+    print(json.dumps([*taken, *(f"a {group['state']} placement group" for group in groups)]))
+"""
+_OURS = re.compile("ray::(ImplicitFunc|RayTrainWorker|TrainController|Study|PlacementGroupCleaner|Synchro|MapWorker)")
+
+
+class LocalCluster:
+    def __init__(self, cpus, dashboard=True, env=None):
+        self._env, self.workers = env or {}, []
+        ports = {name: free_port() for name in ("port", "dashboard-port", "dashboard-agent-listen-port")}
+        options = [f"--num-cpus={cpus}", f"--include-dashboard={dashboard}", *(f"--{n}={p}" for n, p in ports.items())]
+        self.head = conan("start", *_SMALL, *options, env=self._env | {"PYTHONUNBUFFERED": 1})
+        self.address, self.dashboard = f"127.0.0.1:{ports['port']}", f"http://127.0.0.1:{ports['dashboard-port']}"
+        self._takes_jobs = lambda: not dashboard or is_listening(ports["dashboard-agent-listen-port"])
+
+    def __enter__(self):
+        try:
+            self.head.wait_until(lambda: "--block" in self.head.stdout and self._takes_jobs())
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for node in (*self.workers, self.head):
+            node.kill()
+
+    def add_node(self, cpus, gpus=0, within=()):
+        """`within` is a command that starts the node."""
+        options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--dashboard-agent-listen-port=0"]
+        node = Command(*within, *command, *_SMALL, *options, env=SINGLE_MACHINE | self._env | {"PYTHONUNBUFFERED": 1})
+        self.workers.append(node)
+        node.wait_until(lambda: "--block" in node.stdout)
+        return node
+
+    def conan(self, *arguments, env=None, **options):
+        return conan(*arguments, env=self._env | {"RAY_ADDRESS": self.address} | (env or {}), **options)
+
+    def python(self, program, *arguments):
+        return Command(sys.executable, "-c", program, *arguments, env=self._env | {"RAY_ADDRESS": self.address})
+
+    def job(self, action, *arguments, **options):
+        return Command(BIN / "ray", "job", action, "--address", self.dashboard, *arguments, **options)
+
+    def processes(self, title, nodes=None):
+        """This cluster's own, by the title that Ray gives them."""
+        found = []
+        for node in nodes or (self.head, *self.workers):
+            node.watch()
+            found += [p for p in node.family if p.is_running() and re.search(title, _title_of(p))]
+        return found
+
+    def leftovers(self):
+        """Processes and resources of jobs, which end within moments of their job."""
+        for _ in range(30):
+            if not (processes := self.processes(_OURS)):
+                break
+            time.sleep(0.5)
+        return [*map(_title_of, processes), *json.loads(self.python(_STATE).finish().stdout.splitlines()[-1])]
+
+
+def _title_of(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""

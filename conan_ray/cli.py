@@ -1,6 +1,7 @@
 """The command line. Each command parses, calls one workflow and prints; imports wait until they are needed."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -223,8 +224,12 @@ def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Confi
 
 def main(arguments: list[str] | None = None) -> None:
     turn_telemetry_off()
+    # As an exception, so that locks are given back, MLflow's runs are closed and temporary files go.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(arguments, prog_name="conan-ray")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -63,6 +63,7 @@ fail() {
 }
 
 # The driver first, since it needs the cluster to end its trials. `ray stop` would also end other clusters of this user.
+# shellcheck disable=SC2329  # a trap calls it
 stop() {
   trap '' TERM INT
   if [[ $driver ]]; then

@@ -1,8 +1,10 @@
 """A Ray cluster of real nodes on loopback, with token authentication."""
 
 import json
+import os
 import re
 import sys
+import tempfile
 import time
 
 import psutil
@@ -11,13 +13,25 @@ from conan_ray.cluster.environment import SINGLE_MACHINE
 from tests.processes import BIN, Command, conan, free_port, is_listening
 
 _SMALL = ["--block", "--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
+# What `ray start --address` does, which refuses to do it on loopback.
+_NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+address, cpus, gpus = sys.argv[1], *map(int, sys.argv[2:])
+ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+resources = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": 200_000_000}
+node = Node(RayParams(gcs_address=address, node_ip_address="127.0.0.1", **ports, **resources), head=False)
+print("started", flush=True)
+signal.pause()
+"""
 _STATE = """
 import json, ray
 from conan_ray.cluster.session import ray_session
 with ray_session():
     groups = [g for g in ray.util.placement_group_table().values() if g["state"] != "REMOVED"]
     total, free = ray.cluster_resources(), ray.available_resources()
-    taken = [name for name in total if free.get(name) != total[name] and name != "object_store_memory"]
+    taken = [name for name in ("CPU", "GPU") if free.get(name) != total.get(name)]
     print(json.dumps([*taken, *(f"a {group['state']} placement group" for group in groups)]))
 """
 _OURS = re.compile("ray::(ImplicitFunc|RayTrainWorker|TrainController|Study|PlacementGroupCleaner|Synchro|MapWorker)")
@@ -25,7 +39,9 @@ _OURS = re.compile("ray::(ImplicitFunc|RayTrainWorker|TrainController|Study|Plac
 
 class LocalCluster:
     def __init__(self, cpus, dashboard=True, env=None):
-        self._env, self.workers = env or {}, []
+        self.workers = []
+        # A folder of its own, since a job joins whichever cluster was last started in it.
+        self._env = {"RAY_TMPDIR": tempfile.mkdtemp(dir=os.environ["RAY_TMPDIR"], prefix="")} | (env or {})
         ports = {name: free_port() for name in ("port", "dashboard-port", "dashboard-agent-listen-port")}
         options = [f"--num-cpus={cpus}", f"--include-dashboard={dashboard}", *(f"--{n}={p}" for n, p in ports.items())]
         self.head = conan("start", *_SMALL, *options, env=self._env | {"PYTHONUNBUFFERED": 1})
@@ -46,11 +62,9 @@ class LocalCluster:
 
     def add_node(self, cpus, gpus=0, within=()):
         """`within` is a command that starts the node."""
-        options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--dashboard-agent-listen-port=0"]
-        node = Command(*within, *command, *_SMALL, *options, env=SINGLE_MACHINE | self._env | {"PYTHONUNBUFFERED": 1})
+        node = Command(*within, sys.executable, "-c", _NODE, self.address, cpus, gpus, env=SINGLE_MACHINE | self._env)
         self.workers.append(node)
-        node.wait_until(lambda: "--block" in node.stdout)
+        node.wait_until(lambda: "started" in node.stdout)
         return node
 
     def conan(self, *arguments, env=None, **options):

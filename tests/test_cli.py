@@ -2,20 +2,26 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
+import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
 import ray
 
-from conan_ray import PairClassifier
+from conan_ray import PairClassifier, UserError
 from conan_ray.cli import main
 from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
 from conan_ray.data import unlabelled
 from conan_ray.data.loading import load_pairs
+from conan_ray.tracking.serving import ServedClassifier
 from conan_ray.workflows.monitor import seconds_left
 from conan_ray.workflows.plan import make_plan
 from conan_ray.workflows.request import read_request
@@ -148,11 +154,11 @@ def test_a_long_file_is_predicted_piece_by_piece_or_not_at_all(run, model, tmp_p
 
     def score_until_interrupted(classifier, piece, advance):
         if len(piece) < 4:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGTERM)
         return np.zeros(4)
 
     monkeypatch.setattr(PairClassifier, "score", score_until_interrupted)
-    run("predict", model, "in.parquet", "-o", "out.parquet", status=130)
+    run("predict", model, "in.parquet", "-o", "out.parquet", status=143)
     assert pyarrow.parquet.read_table("out.parquet").equals(written)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.parquet", "out.parquet"]
 
@@ -207,3 +213,26 @@ def test_the_time_left_counts_running_and_waiting_trials():
     assert seconds_left([(0.25, 10)], took=[], unfinished=3, at_once=1) == 30 + 2 * 40
     assert seconds_left([(0.5, 10), (0.5, 10)], took=[8], unfinished=6, at_once=2) == (20 + 4 * 8) / 2
     assert seconds_left([(0.5, 100)], took=[8], unfinished=1, at_once=4) == 100
+
+
+def test_a_secret_in_the_datas_url_is_neither_shown_nor_stored(tiny_model, tmp_path):
+    pyarrow.csv.write_csv(learnable_pairs(200), tmp_path / "pairs.csv")
+    with (tmp_path / "pairs.csv").open("a") as file:
+        file.write("200,,left out,1\n")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://ann:secret@127.0.0.1:{server.server_port}/pairs.csv?token=secret"
+        config, data = read_request(None, {"data": url, "model": tiny_model()}, None, searching=True)
+        with pytest.raises(UserError) as refusal:
+            read_request(None, {"data": url.replace("pairs", "missing")}, None, searching=True)
+        server.shutdown()
+    assert "pairs.csv, line 202" in " ".join(data.notes)
+    assert "secret" not in f"{config} {data.notes} {refusal.value}"
+
+
+def test_a_served_model_may_read_only_the_sentences_parts(tiny_model):
+    classifier = make_classifier(
+        make_config(tiny_model(), pattern__type="text", pattern__templates=["{prem} so {hypo}"])
+    )
+    request = pd.DataFrame([dict.fromkeys(classifier.columns, "won")])
+    assert ServedClassifier(classifier).predict(request)["score"].tolist() == classifier.score(request).tolist()

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from ray._private.state import state as cluster_state
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup, remove_placement_group
@@ -71,11 +72,19 @@ def free_orphaned_workers() -> None:
 
 
 class _Trainer(TorchTrainer):
-    """Without Ray's own cleaner, a further process per trial, which with no dashboard frees nothing and never ends."""
+    """Without two of Ray's helpers, each a further process per trial.
+
+    Its cleaner frees nothing where there is no dashboard, and then never ends. Its data manager splits data sets
+    among the ranks, and ours each read the whole stream.
+    """
 
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [callback for callback in callbacks if not isinstance(callback, PlacementGroupCleanerCallback)]
+        return [
+            callback
+            for callback in callbacks
+            if not isinstance(callback, PlacementGroupCleanerCallback | DatasetsCallback)
+        ]
 
 
 def _is_a_broken_connection(failure: Exception) -> bool:

@@ -2,8 +2,10 @@
 
 import gc
 import json
+import socket
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -15,6 +17,7 @@ from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import TokenStreams
 from conan_ray.config.settings import Config
 from conan_ray.config.space import settings_in_effect
+from conan_ray.errors import UserError
 from conan_ray.model.card import CARD, model_card
 from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.model.pretrained import Pretrained
@@ -53,7 +56,8 @@ def run_trial(trial: Trial, rank: int = 0) -> Outcome:
         gc.freeze()  # so that later collections skip the libraries' million objects
     config, streams = trial.config, trial.streams
     classifier = trial.pretrained.new_classifier(config, trial.seed)
-    classifier.network.to(device)
+    with _blaming_the_node():
+        classifier.network.to(device)
     data = TrainingData(streams.windows, streams.train_rows, streams.dev_table(), streams.token_ids)
     with closing(Checkpoints(trial.run.checkpoints_of(trial.number), config.resources.checkpoint_every)) as checkpoints:
         outcome = fit(classifier, data, config, trial.seed, trial.observer, checkpoints)
@@ -84,4 +88,15 @@ def prepare_worker(placement: Placement) -> torch.device:
     turn_telemetry_off()
     reuse_freed_memory()
     torch.set_num_threads(max(placement.cpus_per_worker, 1))  # Ray gives a job's driver one thread
-    return torch.device("cuda", torch.cuda.current_device()) if placement.device == "cuda" else torch.device("cpu")
+    with _blaming_the_node():
+        return torch.device("cuda", torch.cuda.current_device()) if placement.device == "cuda" else torch.device("cpu")
+
+
+@contextmanager
+def _blaming_the_node() -> Iterator[None]:
+    """A card that cannot even take the model would fail one trial after another."""
+    try:
+        yield
+    except (RuntimeError, AssertionError) as error:  # the second from a torch that was built without CUDA
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"the GPU on the node {socket.gethostname()} cannot be used: {cause}") from error

@@ -15,7 +15,7 @@ from conan_ray.data.formats.rows import Rows
 from conan_ray.data.negatives import add_negatives
 from conan_ray.data.pairs import SPLITS, PairData, count_positives
 from conan_ray.data.reading import PairReader
-from conan_ray.data.sources import read_source, read_tables, source_name
+from conan_ray.data.sources import read_source, read_tables, source_name, without_secrets
 from conan_ray.data.splitting import hold_out
 from conan_ray.errors import UserError
 
@@ -49,6 +49,7 @@ def load_pairs(
     else:
         chunks = read_rows(source, columns, notes)
 
+    source = without_secrets(source)
     reader = PairReader(source, columns, only_positives_allowed=negatives > 0)
     splits = _read_splits(reader, chunks, notes)
     if for_training and "all" in splits:

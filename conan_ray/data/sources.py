@@ -26,12 +26,21 @@ def source_name(source: str) -> str:
     return re.sub(r"[^\w.]+", "_", name).strip("._")[:60] or "data"
 
 
+def without_secrets(source: str) -> str:
+    """As it may be shown and stored: a URL's user and query can hold a password or a signature."""
+    if "://" not in source:
+        return source
+    address = urlsplit(source)
+    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+
+
 def read_source(source: str, is_header: HeaderTest, notes: list[str]) -> dict[str, list[Rows]]:
     """The rows of train, dev and test, in that order, or of "all"."""
     if source.startswith("hf:"):
         return _read_hugging_face(source, notes)
     with tempfile.TemporaryDirectory(prefix="conan-") as scratch:
         path = _fetch(source, Path(scratch)) if "://" in source else Path(source).expanduser()
+        source = without_secrets(source)
         if not path.exists():
             raise UserError(f"{source}: no such file or folder")
         if path.name.lower().endswith((".zip", ".tar", ".tar.gz", ".tgz")):
@@ -70,7 +79,8 @@ def _fetch(uri: str, scratch: Path) -> Path:
                 copy.mkdir()
             pyarrow.fs.copy_files(remote, str(copy), source_filesystem=filesystem)
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise UserError(f"{uri} cannot be fetched: {error}") from error
+        cause = str(error).replace(uri, without_secrets(uri)).replace(f"?{address.query}", "")
+        raise UserError(f"{without_secrets(uri)} cannot be fetched: {cause}") from None
     return copy
 
 

@@ -56,6 +56,8 @@ class PairClassifier:
         device = device or ("cuda" if torch.cuda.is_available() and precision != "int8" else "cpu")
         if precision == "int8" and device != "cpu":
             raise UserError(f"int8 runs on a CPU, not on {device}: on a GPU use bf16")
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise UserError(f"the device is {device}, but this machine has no GPU that torch can use")
         with Place.at(folder).reading() as local:
             spec = ModelSpec.read(local)
             if not (local / "tokenizer.json").is_file():
@@ -77,7 +79,10 @@ class PairClassifier:
         folder = Path(folder).expanduser()
         with quiet_transformers():
             self.network.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
+            try:
+                self.tokenizer.save_pretrained(folder)
+            except Exception as error:  # the tokenizers library has no class for a full disk
+                raise OSError(str(error)) from error
         self.spec.write(folder)  # last, so that a folder with this file is whole
 
     @property

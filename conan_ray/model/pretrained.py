@@ -23,7 +23,7 @@ from conan_ray.model.classifier import PairClassifier, load_model, quiet_transfo
 from conan_ray.model.network import head_modules
 from conan_ray.model.packed import can_pack, first_position
 from conan_ray.model.patterns import pattern_token_count
-from conan_ray.model.spec import ModelSpec
+from conan_ray.model.spec import ModelSpec, local_folder
 
 
 @dataclass(frozen=True)
@@ -91,22 +91,25 @@ class Pretrained:
     def _source(self) -> tuple[str, str | None]:
         """The hub is asked only by a node whose cache lacks the files, and then for the same revision."""
         if not self.on_hub and not self.folder.is_dir():
+            if "://" in self.name:
+                return str(local_folder(self.name)), None
             raise UserError(f"the node {socket.gethostname()} lacks the model's folder, {self.folder}")
         return (self.name, self.revision) if self.on_hub and not _is_whole(self.folder) else (str(self.folder), None)
 
 
-def find_pretrained(name: str) -> Pretrained:
+def find_pretrained(name: str, hub_revision: str | None = None) -> Pretrained:
     """Check a model's name or folder, fetching only its small files."""
-    local = Path(name).expanduser()
+    local = local_folder(name)
     if not local.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
         raise UserError(f"there is no model folder {local.absolute()}")
     saved = ModelSpec.of(name)
     with _explained(name), quiet_transformers():
-        source = str(local.resolve()) if local.is_dir() else _cached_folder(name) or name
-        folder = Path(cached_file(source, "config.json") or source).parent
+        source = str(local.resolve()) if local.is_dir() else _cached_folder(name, hub_revision) or name
+        folder = Path(cached_file(source, "config.json", revision=hub_revision) or source).parent
         revision = _digest(folder) if local.is_dir() else folder.name
-        architecture = AutoConfig.from_pretrained(source)
-        tokenizer = _load_tokenizer(source, None, revision)
+        pinned = revision if source == name and not local.is_dir() else None
+        architecture = AutoConfig.from_pretrained(source, revision=pinned)
+        tokenizer = _load_tokenizer(source, pinned, revision)
         with torch.device("meta"):
             skeleton = AutoModelForSequenceClassification.from_config(architecture)
     # Without its files transformers silently builds a tokenizer of special tokens alone.
@@ -128,9 +131,9 @@ def find_pretrained(name: str) -> Pretrained:
     )
 
 
-def _cached_folder(name: str) -> str | None:
+def _cached_folder(name: str, revision: str | None) -> str | None:
     """A model that was fetched once is used as it is: offline too, and unmoved by a new commit on the hub."""
-    config = try_to_load_from_cache(name, "config.json")
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
     return str(Path(config).parent) if isinstance(config, str) and _is_whole(Path(config).parent) else None
 
 

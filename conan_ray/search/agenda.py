@@ -38,6 +38,7 @@ class Agenda:
         running = sum(record.status == "running" for record in tried)
         repeats = self._missing_repeats(records, counted)
         seconds_for_repeats = sum(record.seconds or 0 for record, _ in repeats) / (running + 1)
+        seconds_for_repeats += max((record.seconds or 0 for record, _ in repeats), default=0)  # the new trial's own
         if self._exploring and len(tried) < self._trials and not (repeats and self.is_out_of_time(seconds_for_repeats)):
             point = self._to_redo.pop(0) if self._to_redo else propose(tried)
             if point is not None:

@@ -77,6 +77,7 @@ class Study:
         self._began = time.time() - max((record.ended_after or 0 for record in self._records), default=0)
         self._halted: str | None = None
         self._started: dict[int, float] = {}
+        self._earlier_seconds: dict[int, float] = {}  # of a resumed trial, up to its last look
         self._progress: dict[int, tuple[float, float]] = {}  # the fraction at which this attempt began, and is
         self._deaths: dict[int, tuple[int, float]] = {}  # how many in a row, and the furthest fraction done
 
@@ -113,7 +114,7 @@ class Study:
 
     @_committed
     def start(self, number: int) -> TrialRecord:
-        self._started[number] = time.time()
+        self._started[number], self._earlier_seconds[number] = time.time(), self._records[number].seconds or 0
         if self._records[number].reason:  # an earlier launch's time ran out
             self._set(number, reason=None)
         return self._records[number]
@@ -125,7 +126,8 @@ class Study:
 
     @_committed
     def evaluated(self, number: int, evaluation: Evaluation, is_last: bool) -> Verdict:
-        self._set(number, **{f"look {evaluation.step}": asdict(evaluation), "last look": evaluation.step})
+        look = {f"look {evaluation.step}": asdict(evaluation), "last look": evaluation.step}
+        self._set(number, **look, seconds=self._seconds_of(number))
         record = self._records[number]
         best = max(point.objective for point in record.curve)
         if self._agenda.is_out_of_time() and not is_last:
@@ -181,10 +183,14 @@ class Study:
         return propose(self._space, [frozen[record.number] for record in tried], [record.params for record in tried])
 
     def _end(self, number: int, state: TrialState, value: float | None = None) -> None:
-        now = time.time()
-        self._progress.pop(number, None)
-        self._set(number, seconds=now - self._started.pop(number, now), ended_after=now - self._began)
+        self._set(number, seconds=self._seconds_of(number), ended_after=time.time() - self._began)
+        for at_work in (self._progress, self._started, self._earlier_seconds):
+            at_work.pop(number, None)
         self._records[number] = _record(self._study.tell(number, value, state))
+
+    def _seconds_of(self, number: int) -> float:
+        now = time.time()
+        return self._earlier_seconds.get(number, 0) + now - self._started.get(number, now)
 
     def _set(self, number: int, **attributes: Any) -> None:
         for name, value in attributes.items():

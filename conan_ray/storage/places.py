@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pyarrow as pa
 import pyarrow.fs
@@ -35,7 +35,9 @@ class Place:
     def at(cls, location: "str | Path") -> "Place":
         if "://" not in (text := str(location)):
             return cls(str(Path(text).expanduser().resolve()))
-        if urlsplit(text).password:  # it would be printed, and logged in MLflow
+        if urlsplit(text).password or "sig" in parse_qs(
+            urlsplit(text).query
+        ):  # it would be printed, and logged in MLflow
             raise UserError("a storage URI must not hold a password: give credentials in the nodes' environment")
         try:
             filesystem, path = _resolve(text)
@@ -50,7 +52,10 @@ class Place:
         if self.uri is None:
             return self.path
         address = urlsplit(self.uri)
-        return f"{address.scheme}://{self.path}" + f"?{address.query}" * bool(address.query)
+        below = quote(posixpath.relpath(self.path, _resolve(self.uri)[1]))
+        return address._replace(
+            path=posixpath.normpath(f"/{address.path.strip('/')}/{below}".replace("//", "/"))
+        ).geturl()
 
     @property
     def name(self) -> str:

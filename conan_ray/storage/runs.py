@@ -47,9 +47,8 @@ class RunFolder:
     @classmethod
     def named(cls, storage: Place, name: str | None, data_name: str) -> "RunFolder":
         if name is None:
-            name = f"{data_name}-{datetime.now():%Y%m%d-%H%M%S}"
-            if (storage / name).exists():  # only a name that the user repeats may resume
-                name += f"-{uuid.uuid4().hex[:4]}"
+            # Only a name that the user repeats may resume, and jobs may start in the same second.
+            name = f"{data_name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         elif not re.fullmatch(r"\w[\w .+=,-]{0,199}", name) or name in ("mlflow.db", "mlflow-artifacts"):
             raise UserError(f"--name must be a plain folder name of letters, digits, - and _, not {name!r}")
         return cls(storage / name)

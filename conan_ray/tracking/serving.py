@@ -19,7 +19,7 @@ class ServedClassifier:
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         try:
             scores = self._classifier.score(model_input)
-            for side in SIDES:
+            for side in (side for side in SIDES if side in model_input):  # text patterns may read only parts
                 if (blank := np.flatnonzero(model_input[side].map(str.strip) == "")).size:
                     raise UserError(f"row {blank[0]}: {side} must be a sentence, and is empty")
         except UserError as error:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import mlflow
 from filelock import FileLock
@@ -22,6 +23,8 @@ def tracking_server() -> str | None:
 
 def tracking_uri(storage: Place) -> str:
     if server := tracking_server():
+        if server.startswith("http") and urlsplit(server).password:  # MLflow's errors quote the address
+            raise UserError("MLFLOW_TRACKING_URI must not hold a password: use MLFLOW_TRACKING_USERNAME and _PASSWORD")
         return server
     if storage.local is None:
         raise UserError(

@@ -61,7 +61,7 @@ class TrialRecord:
     @property
     def was_cut_off(self) -> bool:
         """Ended through no fault of its configuration, which a later launch therefore runs again."""
-        return self.reason in (OUT_OF_TIME, PROCESS_DIED)
+        return self.status != "running" and self.reason in (OUT_OF_TIME, PROCESS_DIED)
 
 
 class Observer(Protocol):

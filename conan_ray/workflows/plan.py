@@ -77,8 +77,12 @@ class Plan:
         return {name: value for name, value in asdict(self.trial_config(record)).items() if name != "search"}
 
 
-def make_plan(config: Config, data: PairData) -> Plan:
-    pretrained = {name: find_pretrained(name) for name in Space(config).values("model")}
+def make_plan(config: Config, data: PairData, earlier: Mapping[str, Any] | None = None) -> Plan:
+    """`earlier` is the experiment of a run that goes on. It keeps its models, whatever the hub holds by now."""
+    pretrained = {
+        name: find_pretrained(name, (earlier or {}).get(f"revision of {name}"))
+        for name in Space(config).values("model")
+    }
     space = Space(config, nli_models={name for name, model in pretrained.items() if model.is_nli})
     conflicts = [space.conflict(corner) for corner in space.corners("model", "head", "train.epochs")]
     if all(conflicts):

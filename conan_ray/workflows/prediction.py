@@ -74,14 +74,16 @@ def _with_column(rows: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) 
 
 def _suits_ray(pairs: Unlabelled, resources: Resources) -> bool:
     """With one device and no cluster, Ray would add only its start."""
+    import torch
+
+    if resources.device == "cuda" and not torch.cuda.is_available():
+        return bool(os.environ.get("RAY_ADDRESS"))  # the cluster may have one
     if pairs.rows < RAY_FROM_ROWS:
         return False
     if os.environ.get("RAY_ADDRESS"):
         return True
     if resources.workers:
         return resources.workers > 1
-    import torch
-
     gpus = 0 if resources.device == "cpu" else torch.cuda.device_count()
     return gpus > 1 if gpus else torch.get_num_threads() >= _CORES_FOR_SEVERAL_WORKERS
 

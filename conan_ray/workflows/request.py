@@ -13,6 +13,7 @@ from conan_ray.config.space import Space
 from conan_ray.config.templates import text_templates, with_ranked_templates
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.pairs import PairData
+from conan_ray.data.sources import without_secrets
 from conan_ray.errors import UserError
 from conan_ray.model.spec import ModelSpec
 
@@ -50,7 +51,7 @@ def read_request(
     task = config.task or data.task or next(iter(config.search.space.get("task", ())), saved.task if saved else None)
     if task is None:
         raise UserError(
-            f"the column names of {config.data} don't tell the task: add --task entailment or --task paraphrase"
+            f"the column names of {data.name} don't tell the task: add --task entailment or --task paraphrase"
         )
     kept = _settings_of_saved(saved) if saved else {}
     if source is None:
@@ -69,6 +70,7 @@ def read_request(
     if texts and "text" not in Space(config).values("pattern.type") and config.pattern.type != "text":
         raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")
     pattern = with_ranked_templates(config.pattern)
+    config = replace(config, data=without_secrets(config.data))  # from here on it is only shown and stored
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data
 
 

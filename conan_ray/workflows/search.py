@@ -1,8 +1,6 @@
 """`tune` and `train`: the same run, with or without a space."""
 
 import shlex
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -56,7 +54,6 @@ def run_search(plan: Plan, run: RunFolder, searching: bool, started: float, regi
     """Gives the summary. `started` is when the command began, from where the time budget counts."""
     tracking_uri(run.place.parent)
     with ExitStack() as stack:
-        stack.enter_context(_exiting_on_sigterm())
         claim = stack.enter_context(run.claimed(plan.experiment(), plan.experiment_of(settings_of(Config()))))
         console = stack.enter_context(console_apart_from(stack.enter_context(run.local_log())))
         capacity = _capacity(plan, searching, may_grow=stack.enter_context(ray_session()))
@@ -115,23 +112,6 @@ def _closing_early(tracker: Tracker, run: RunFolder, console: Console) -> Iterat
             )
             raise UserError(f"{cause}. The ended trials are safe. {go_on}") from error
         raise
-
-
-@contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """So that locks are given back, also before Ray has set a handler of its own."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-
-    def leave(number: int, _: object) -> None:
-        raise SystemExit(128 + number)
-
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _capacity(plan: Plan, searching: bool, may_grow: bool) -> Capacity:

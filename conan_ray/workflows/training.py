@@ -43,7 +43,7 @@ def tune_or_train(
         # Each stage loads its libraries only when the one before has found no mistake.
         from conan_ray.workflows.plan import make_plan
 
-        plan = make_plan(config, data)
+        plan = make_plan(config, data, run.manifest.read_json("run")["experiment"] if run.study.names() else None)
 
     from conan_ray.workflows import search
 

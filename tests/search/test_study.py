@@ -210,7 +210,7 @@ def test_a_time_budget_leaves_room_for_the_finalists(tmp_path, monkeypatch):
         now[0] += 10
         return [0.5]
 
-    study = open_study(tmp_path, WITH_RATE, deadline=100, seeds=[0, 1, 2], search__finalists=2)
+    study = open_study(tmp_path, WITH_RATE, deadline=105, seeds=[0, 1, 2], search__finalists=2)
     assert [record.is_repeat for record in play_all(study, ten_seconds)] == [False] * 6 + [True] * 4
 
 
@@ -226,3 +226,10 @@ def test_the_setting_that_decides_the_score_matters_most(tmp_path):
 def test_a_collapsed_trial_says_why_it_ranks_last(tmp_path):
     study = open_study(tmp_path, WITH_RATE)
     assert [play(study, lambda params, v=value: [v]).reason for value in (-1.2, 0.0)] == [COLLAPSED, None]
+
+
+def test_a_trial_that_is_killed_after_its_time_ran_out_is_resumed_and_not_also_repeated(tmp_path):
+    study = open_study(tmp_path, WITH_RATE, 2, deadline=0)
+    assert study.evaluated(study.next_trial(), evaluation(0.5, 0.4), is_last=False) is Verdict.FINISH
+    records = play_all(open_study(tmp_path, WITH_RATE, 2))
+    assert [(record.number, record.reason) for record in records] == [(0, None), (1, None)]

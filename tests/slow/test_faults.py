@@ -31,8 +31,9 @@ def test_a_killed_actor(cluster, search, unbroken, tmp_path):
     command = cluster.conan("tune", *search.arguments(tmp_path))
     wait_for_checkpoint(command, tmp_path / "a", 0)
     (actor,) = cluster.processes("ray::ImplicitFunc")
-    actor.kill()
+    actor.suspend()
     assert "another job is running" in cluster.conan("tune", *search.arguments(tmp_path)).finish(1).stderr
+    actor.kill()
     command.finish()
     assert RESUMED in (tmp_path / "a/ray.log").read_text()
     search.assert_as_if_unbroken(tmp_path / "a")

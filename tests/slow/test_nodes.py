@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+import torch
 
 from conan_ray import PairClassifier
 from conan_ray.workflows.prediction import RAY_FROM_ROWS
@@ -101,6 +102,10 @@ def test_gpus_are_asked_for_and_then_shared_out(bare_head, search, tmp_path):
     assert "2 at a time, on 2 DDP workers with 1 GPU each" in command.finish(1).stdout
     assert cards(folder).keys() == {"0-0", "0-1", "1-0", "1-1"}
     assert len(set(cards(folder).values())) == 4
+
+    if not torch.cuda.is_available():
+        assert "cannot be used" in bare_head.conan("tune", *search.arguments(tmp_path)).finish(1).stderr
+        assert '"reason"' not in (tmp_path / "a/study/000000.json").read_text()  # no trial has failed
 
     command, _ = probe("too-many", 1, 5, resources__wait="2s")
     assert "has room for 4" in command.finish(1).stderr

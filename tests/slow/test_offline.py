@@ -50,5 +50,9 @@ def test_after_a_dry_run_a_job_asks_the_hub_nothing(ray_home, data, tiny_model, 
         assert not (tmp_path / "results").exists()
         requests.clear()
         conan(*arguments, "--trials", 1, *settings(train__epochs=1), env=environment).finish()
+        assert (requests, summary_of(tmp_path / "results/a")["best"]["model_revision"]) == ([], COMMIT)
+
+        # A new head, whose cache is empty, goes on with the run's own revision.
+        conan(*arguments, "--dry-run", env=environment | {"HF_HUB_CACHE": tmp_path / "empty"}).finish()
         hub.shutdown()
-    assert (requests, summary_of(tmp_path / "results/a")["best"]["model_revision"]) == ([], COMMIT)
+    assert {path.split("/")[4] for path in requests if "/resolve/" in path} == {COMMIT}

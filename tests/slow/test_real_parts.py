@@ -18,7 +18,7 @@ from tests.processes import ROOT, conan, free_port
 from tests.runs import assert_mirrored, summary_of
 from tests.services import mlflow_server, postgresql, seaweedfs
 from tests.storage.test_places import assert_kills_leave_whole_versions
-from tests.tiny import learnable_pairs
+from tests.tiny import learnable_pairs, make_classifier, make_config
 
 SPACE = """
 data: words
@@ -73,7 +73,7 @@ def submit(cluster, checkout, *arguments):
     return cluster.job("submit", "--working-dir", ".", "--", "python", "jobs/tune_conan.py", *arguments, cwd=checkout)
 
 
-def test_ddp_trials_across_the_nodes_outlive_one_of_them(cluster, checkout, tracking, tiny_model, data):
+def test_ddp_trials_across_the_nodes_outlive_one_of_them(cluster, checkout, tracking, tiny_model, data, tmp_path):
     run = "s3://conan/results/a"
     arguments = ["space.yaml", "--model", tiny_model(), "--storage", "s3://conan/results", "--name", "a"]
     job = submit(cluster, checkout, *arguments, "--register", "words")
@@ -92,6 +92,9 @@ def test_ddp_trials_across_the_nodes_outlive_one_of_them(cluster, checkout, trac
     assert (model.predict(test) == test["label"].to_numpy()).mean() == summary["best"]["test"]["accuracy"]
     evaluated = conan("evaluate", "models:/words/1", "--data", data, env={"MLFLOW_TRACKING_URI": tracking}).finish()
     assert f"{summary['best']['test']['roc_auc']:.4f}" in evaluated.stdout
+    with patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path)):
+        further = make_classifier(make_config(f"{run}/best", head="keep", pattern__n=2))
+    assert further.score(test) == pytest.approx(model.score(test))
     assert cluster.leftovers() == []
     assert all(node.listened_only_on_loopback() for node in (cluster.head, *cluster.workers))
 
@@ -118,6 +121,7 @@ def test_a_relative_path_that_would_mean_something_else_is_refused(cluster, chec
     ("storage", "environment", "message"),
     [
         ("s3://conan/results", {}, "set MLFLOW_TRACKING_URI"),
+        ("s3://conan/results", {"MLFLOW_TRACKING_URI": "http://ann:pw@127.0.0.1:1"}, "must not hold a password"),
         ("s3://conan/results", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "cannot read s3://conan/results"),
     ],
 )

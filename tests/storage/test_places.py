@@ -81,3 +81,13 @@ def test_a_newer_run_is_refused(tmp_path, kind):
     (tmp_path / f"{kind}.json").write_text('{"format": 2}')
     with pytest.raises(UserError, match=f"{kind} format 2, and this release reads up to 1"):
         claim(run, {})
+
+
+@pytest.mark.parametrize("root", ["s3://bucket", "s3://bucket/a/", "s3://bucket/a%20b"])
+def test_a_place_at_a_uri_is_found_again_by_its_name(root):
+    place = Place.at(f"{root}?endpoint_override=127.0.0.1:1&region=none") / "my run" / "best"
+    for one in (place, place.parent.parent, Place.at(str(place)).parent):
+        assert (Place.at(str(one)).path, str(one).partition("?")[2]) == (
+            one.path,
+            "endpoint_override=127.0.0.1:1&region=none",
+        )

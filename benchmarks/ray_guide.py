@@ -63,7 +63,7 @@ def _trial(point: dict[str, Any]) -> None:
     trainer = TorchTrainer(
         _train,
         train_loop_config=point,
-        torch_config=NodeAddressConfig(),
+        torch_config=NodeAddressConfig("gloo"),
         scaling_config=ray.train.ScalingConfig(num_workers=1, resources_per_worker={"CPU": os.cpu_count()}),
         run_config=ray.train.RunConfig(name="train", storage_path=str(scratch)),
     )

@@ -15,13 +15,15 @@ from tests.processes import BIN, Command, conan, free_port, is_listening
 _SMALL = ["--block", "--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
 # What `ray start --address` does, which refuses to do it on loopback.
 _NODE = """
-import signal, sys
+import os, signal, sys, tempfile
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 address, cpus, gpus = sys.argv[1], *map(int, sys.argv[2:])
 ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
 resources = {"num_cpus": cpus, "num_gpus": gpus, "object_store_memory": 200_000_000}
-node = Node(RayParams(gcs_address=address, node_ip_address="127.0.0.1", **ports, **resources), head=False)
+folder = tempfile.mkdtemp(dir=os.environ["RAY_TMPDIR"], prefix="")  # or nodes would unpack a job over each other's copy
+options = RayParams(gcs_address=address, node_ip_address="127.0.0.1", temp_dir=folder, **ports, **resources)
+node = Node(options, head=False)
 print("started", flush=True)
 signal.pause()
 """

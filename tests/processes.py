@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -28,7 +29,7 @@ class Command:
             stdin=subprocess.DEVNULL,
             stdout=self._outputs[0],
             stderr=self._outputs[1],
-            preexec_fn=cpus and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cpus])),
+            preexec_fn=lambda: _prepare_child(cpus),
         )
         self.family, self.listening = set(), set()
 
@@ -84,6 +85,12 @@ class Command:
     def listened_only_on_loopback(self):
         addresses = [ipaddress.ip_address(ip.removeprefix("::ffff:")) for ip in self.listening]
         return bool(addresses) and all(address.is_loopback for address in addresses)
+
+
+def _prepare_child(cpus):
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits that it is ignored
+    if cpus:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cpus])
 
 
 def conan(*arguments, **options):

@@ -3,8 +3,11 @@
 import json
 
 from mlflow import MlflowClient
+from pyarrow.fs import FileSelector
 
 from conan_ray.storage.places import Place
+
+_KEPT = {"best", "ray.log", "report.html", "run.json", "scores", "study", "summary.json"}
 
 
 def summary_of(run):
@@ -42,5 +45,7 @@ def assert_mirrored(run, store=None):
     assert "RUNNING" not in {child.info.status for child in children}
     curves = [len(client.get_metric_history(child.info.run_id, "curve/epoch")) for child in children]
     assert curves == [len(trial["curve"]) for trial in trials]
-    assert (place / "trials").names() == []
-    assert not [name for name in place.names() if name in ("scratch", ".lease") or name.endswith(".partial")]
+    # By its files, since an S3 server may go on listing an emptied folder.
+    entries = place.filesystem.get_file_info(FileSelector(place.path, recursive=True))
+    tops = {entry.path.removeprefix(f"{place.path}/").partition("/")[0] for entry in entries if entry.is_file}
+    assert tops - {".gitignore", ".lock"} == _KEPT, tops

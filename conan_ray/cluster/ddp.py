@@ -19,6 +19,7 @@ from ray.util.placement_group import PlacementGroup, remove_placement_group
 
 from conan_ray.cluster.rendezvous import NodeAddressConfig
 from conan_ray.cluster.trial import Trial, run_trial
+from conan_ray.errors import UserError
 from conan_ray.storage.places import StorageError
 from conan_ray.training.events import Outcome
 
@@ -36,7 +37,7 @@ def run_on_ray_train(trial: Trial) -> Outcome:
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     trainer = _Trainer(
         lambda: run_trial(trial, ray.train.get_context().get_world_rank()),  # type: ignore[arg-type]
-        torch_config=NodeAddressConfig(),
+        torch_config=NodeAddressConfig("nccl" if placement.device == "cuda" else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
             use_gpu=placement.device == "cuda",
@@ -52,8 +53,11 @@ def run_on_ray_train(trial: Trial) -> Outcome:
         if not causes or any(isinstance(cause, WorkerHealthCheckFailedError) for cause in causes):
             raise WorkerLostError from error
         raise causes[0] from error
-    except ray.train.ControllerError as error:  # such as a node that went while the ranks were starting
-        raise WorkerLostError from error
+    except ray.train.ControllerError as error:
+        failure = error.controller_failure
+        if isinstance(failure, ray.exceptions.RayTaskError) and not _is_a_broken_connection(failure.cause):
+            raise UserError(f"the DDP workers cannot start: {failure.cause}") from error
+        raise WorkerLostError from error  # such as a node that went while the ranks were starting
     finally:
         with suppress(StorageError):
             (scratch / name).remove()

@@ -52,7 +52,7 @@ class Place:
         if self.uri is None:
             return self.path
         address = urlsplit(self.uri)
-        below = quote(posixpath.relpath(self.path, _resolve(self.uri)[1]))
+        below = quote(posixpath.relpath(f"/{self.path}", f"/{_resolve(self.uri)[1]}"))
         return address._replace(
             path=posixpath.normpath(f"/{address.path.strip('/')}/{below}".replace("//", "/"))
         ).geturl()

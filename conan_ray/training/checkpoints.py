@@ -35,9 +35,10 @@ class Checkpoints:
 
     def latest(self) -> State | None:
         for name in sorted(filter(str.isdecimal, self._folder.names()), key=int, reverse=True):
-            with (self._folder / name).reading() as folder, self._folder.explained("read"):
-                if state := _read(folder):
-                    return state
+            if (self._folder / name / _MANIFEST).exists():
+                with (self._folder / name).reading() as folder, self._folder.explained("read"):
+                    if state := _read(folder):
+                        return state
             log.warning("The checkpoint %s is damaged, so training goes on from before it.", self._folder / name)
         return None
 

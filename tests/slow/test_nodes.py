@@ -22,7 +22,7 @@ from tests.tiny import learnable_pairs, make_classifier, make_config
 ON_DECLARED_GPUS = """
 import json, os, sys, time, ray
 from conan_ray import cli
-from conan_ray.cluster import ddp
+from conan_ray.cluster import ddp, rendezvous
 from conan_ray.search import launcher
 folder = sys.argv.pop(1)
 
@@ -35,7 +35,7 @@ def note(trial, rank=0):
 
 def on_ray_train(trial):
     ddp.run_trial = note
-    ddp.NodeAddressConfig.train_func_context = property(lambda _: __import__("contextlib").nullcontext)
+    ddp.NodeAddressConfig = lambda backend: rendezvous.NodeAddressConfig("gloo")
     return ddp.run_on_ray_train(trial)
 
 launcher.run_in_reused_actor, launcher.run_on_ray_train = note, on_ray_train
@@ -104,7 +104,8 @@ def test_gpus_are_asked_for_and_then_shared_out(bare_head, search, tmp_path):
     assert len(set(cards(folder).values())) == 4
 
     if not torch.cuda.is_available():
-        assert "cannot be used" in bare_head.conan("tune", *search.arguments(tmp_path)).finish(1).stderr
+        for workers, message in ((1, "the GPU on the node"), (2, "the DDP workers cannot start")):
+            assert message in bare_head.conan("tune", *search.arguments(tmp_path, workers=workers)).finish(1).stderr
         assert '"reason"' not in (tmp_path / "a/study/000000.json").read_text()  # no trial has failed
 
     command, _ = probe("too-many", 1, 5, resources__wait="2s")

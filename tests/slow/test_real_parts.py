@@ -77,7 +77,8 @@ def test_ddp_trials_across_the_nodes_outlive_one_of_them(cluster, checkout, trac
     run = "s3://conan/results/a"
     arguments = ["space.yaml", "--model", tiny_model(), "--storage", "s3://conan/results", "--name", "a"]
     job = submit(cluster, checkout, *arguments, "--register", "words")
-    job.wait_until(lambda: (Place.at(run) / "trials/0/checkpoints").names())
+    checkpoints = Place.at(run) / "trials/0/checkpoints"
+    job.wait_until(lambda: any((checkpoints / name / "checkpoint.json").exists() for name in checkpoints.names()))
     assert [len(cluster.processes("ray::RayTrainWorker", [node])) for node in cluster.workers] == [1, 1]
     cluster.workers[0].kill()
     assert "another job is running" in cluster.conan("tune", *arguments, cwd=checkout).finish(1).stderr

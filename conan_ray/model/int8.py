@@ -21,7 +21,7 @@ class _Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self._weight, self._scales = (part.T for part in _to_int8(layer.weight.detach()))
+        self._weight, self._scales = (part.T.contiguous() for part in _to_int8(layer.weight.detach()))
         self._bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias.detach()
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:

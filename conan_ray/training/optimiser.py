@@ -16,6 +16,13 @@ def learning_rate(train: Train, step: int, total_steps: int) -> float:
     return train.lr if train.schedule == "constant" else train.lr * (total_steps - step) / (total_steps - warmup)
 
 
+def _total_norm(gradients: list[torch.Tensor]) -> torch.Tensor:
+    if gradients[0].device.type != "cpu":
+        return nn.utils.get_total_norm(gradients)
+    # torch's norm uses one thread, and its dot product all of them.
+    return torch.stack([torch.dot(flat := gradient.flatten(), flat) for gradient in gradients]).sum().sqrt()
+
+
 class Optimiser:
     def __init__(self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler) -> None:
         self.steps = 0
@@ -44,7 +51,7 @@ class Optimiser:
             self._scaler.update()
         else:
             if self._train.clip is not None:
-                norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
+                norm = _total_norm([p.grad for p in self._parameters if p.grad is not None])
                 # The fused kernel divides gradients by this as it reads them, which saves a pass over them.
                 self._adamw.grad_scale = ((norm + 1e-6) / self._train.clip).clamp(min=1)  # type: ignore[attr-defined]
             self._adamw.step()

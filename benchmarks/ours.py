@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.work import Round, Work
-from conan_ray.config.settings import Config, Pattern, Resources, Train
-from conan_ray.model.classifier import PairClassifier, ScoringPrecision
+from conan_ray.config.settings import Config, Pattern, Resources, ScoringPrecision, Train
+from conan_ray.model.classifier import PairClassifier
 from conan_ray.model.memory import reuse_freed_memory
 from conan_ray.model.patterns import slots_of
 from conan_ray.model.pretrained import find_pretrained

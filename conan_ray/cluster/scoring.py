@@ -16,8 +16,9 @@ from conan_ray.cluster.nodes import get, on_node
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.streams import in_order
 from conan_ray.cluster.trial import prepare_worker
+from conan_ray.config.settings import ScoringPrecision
 from conan_ray.data.spool import read_spooled
-from conan_ray.model.classifier import OnScored, PairClassifier, ScoringPrecision
+from conan_ray.model.classifier import OnScored, PairClassifier
 from conan_ray.storage.places import Place
 
 
@@ -75,14 +76,11 @@ def _read(names: Any) -> pa.Table:
 
 class _Scorer:
     def __init__(self, model: Path, shipped: Any, precision: ScoringPrecision, placement: Placement) -> None:
-        if shipped is not None:
-            self._copy = TemporaryDirectory(prefix="conan-")
-            model = Path(self._copy.name)
-            for name, content in (ray.get(shipped) if isinstance(shipped, ray.ObjectRef) else shipped).items():
-                (model / name).write_bytes(content)
-        self._classifier = PairClassifier.from_pretrained(model, str(prepare_worker(placement)), precision)
-        if shipped is not None:
-            self._copy.cleanup()
+        with TemporaryDirectory(prefix="conan-") as copy:
+            for name, content in (ray.get(shipped) if shipped else {}).items():
+                Path(copy, name).write_bytes(content)
+            device = str(prepare_worker(placement))
+            self._classifier = PairClassifier.from_pretrained(copy if shipped else model, device, precision)
 
     def __call__(self, files: pa.Table) -> pa.Table:
         scores = [self._classifier.score(read_spooled(content)) for content in files["file"].to_pylist()]

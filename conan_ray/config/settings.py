@@ -9,6 +9,7 @@ from conan_ray.errors import UserError
 Task = Literal["entailment", "paraphrase"]
 Metric = Literal["auc", "average_precision", "roc_auc", "f1", "accuracy"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+ScoringPrecision = Literal["fp32", "bf16", "int8"]
 
 MAX_PATTERNS = 1000
 DEFAULT_TRIALS = 20

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
-from conan_ray.config.settings import Precision
+from conan_ray.config.settings import Precision, ScoringPrecision
 from conan_ray.config.text import PART_COLUMNS, SIDES
 from conan_ray.errors import UserError
 from conan_ray.model.batch import under_budget
@@ -29,7 +29,6 @@ from conan_ray.storage.places import Place
 _SEQUENCES_PER_CHUNK = 50_000
 
 OnScored = Callable[[float], object]
-ScoringPrecision = Literal["fp32", "bf16", "int8"]
 
 
 class PairClassifier:

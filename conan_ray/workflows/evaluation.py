@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from conan_ray.config.settings import Config
+from conan_ray.config.settings import Config, ScoringPrecision
 from conan_ray.data.pairs import PairData
 from conan_ray.data.writing import check_output_path, write_table
 from conan_ray.errors import UserError
@@ -40,7 +40,7 @@ def evaluate(
     threshold: str | None = None,
     scores_file: Path | None = None,
     against: str | None = None,
-    precision: Any = "fp32",
+    precision: ScoringPrecision = "fp32",
     storage: str | None = None,
 ) -> dict[str, Any]:
     """The metrics on one split, with their intervals, the controls, and any paired test."""
@@ -76,7 +76,7 @@ def evaluate(
 
 
 def _score(
-    folder: Path, data: PairData, split: str, rule: str | float | None, precision: Any, console: Console
+    folder: Path, data: PairData, split: str, rule: str | float | None, precision: ScoringPrecision, console: Console
 ) -> _Scored:
     from conan_ray.model.classifier import PairClassifier
 

@@ -7,13 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conan_ray.config.settings import Config, Resources
+from conan_ray.config.settings import Config, Resources, ScoringPrecision
 from conan_ray.data.spool import read_spooled
 from conan_ray.data.unlabelled import Unlabelled, spool_unlabelled
 from conan_ray.data.writing import check_output_path, write_tables
@@ -30,7 +29,9 @@ RAY_FROM_ROWS = 20_000
 _CORES_FOR_SEVERAL_WORKERS = 8
 
 
-def predict(model: str, source: str, output: Path, config: Config, precision: Any, storage: str | None = None) -> str:
+def predict(
+    model: str, source: str, output: Path, config: Config, precision: ScoringPrecision, storage: str | None = None
+) -> str:
     """Write the input's rows with a score and a prediction, and say what was done."""
     require_lasting("-o", output)
     check_output_path(output)
@@ -90,7 +91,7 @@ def _suits_ray(pairs: Unlabelled, resources: Resources) -> bool:
 
 @contextmanager
 def _here(
-    folder: Path, precision: Any, pairs: Unlabelled, resources: Resources, _: Path
+    folder: Path, precision: ScoringPrecision, pairs: Unlabelled, resources: Resources, _: Path
 ) -> Iterator[Iterator[np.ndarray]]:
     import torch
 
@@ -108,7 +109,7 @@ def _here(
 
 @contextmanager
 def _on_ray(
-    folder: Path, precision: Any, pairs: Unlabelled, resources: Resources, spool: Path
+    folder: Path, precision: ScoringPrecision, pairs: Unlabelled, resources: Resources, spool: Path
 ) -> Iterator[Iterator[np.ndarray]]:
     from conan_ray.cluster.capacity import Capacity
     from conan_ray.cluster.scoring import score_files

@@ -91,7 +91,7 @@ class _Trainer(TorchTrainer):
         ]
 
 
-def _is_a_broken_connection(failure: Exception) -> bool:
+def _is_a_broken_connection(failure: BaseException) -> bool:
     if isinstance(failure, dist.DistError):
         return True
     return isinstance(failure, RuntimeError) and bool(_BROKEN_CONNECTION.search(str(failure)))

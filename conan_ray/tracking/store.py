@@ -45,12 +45,7 @@ def existing_uri(storage: Place) -> str:
 
 def open_experiment(storage: Place, name: str) -> tuple[MlflowClient, str]:
     """A client, and the id of the experiment `name`, which is created if need be."""
-    for logger in ("mlflow", "alembic"):
-        logging.getLogger(logger).setLevel(logging.WARNING)
-    # MLflow's default is four minutes of silent retries.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    _quieten()
     uri = tracking_uri(storage)
     try:
         if uri.startswith(("http", "databricks")):
@@ -86,10 +81,25 @@ def _client_and_experiment(uri: str, name: str, artifacts: str | None) -> tuple[
 def download_model(uri: str, storage: Place, folder: Path) -> Path:
     """A model that MLflow holds, such as runs:/ID/model or models:/NAME/1, as a local folder."""
     store = existing_uri(storage)
-    mlflow.set_registry_uri(os.environ.get("MLFLOW_REGISTRY_URI") or store)  # it ignores one given as an argument
+    _quieten()
+    # Given as an argument, the store would not reach the registry, and MLflow would create one in the current folder.
+    is_ours = not tracking_server()
+    if is_ours:
+        mlflow.set_tracking_uri(store)
     try:
-        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder), tracking_uri=store))
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
     except MlflowException as error:
         raise UserError(f"MLflow has no model at {uri}: {error.message}") from error
     finally:
-        mlflow.set_registry_uri("")
+        if is_ours:
+            mlflow.set_tracking_uri("")
+            os.environ.pop("MLFLOW_TRACKING_URI", None)  # which that call sets too
+
+
+def _quieten() -> None:
+    for logger in ("mlflow", "alembic"):
+        logging.getLogger(logger).setLevel(logging.WARNING)
+    # MLflow's default is four minutes of silent retries.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")

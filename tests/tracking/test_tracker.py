@@ -127,13 +127,15 @@ def test_only_the_kept_models_stay_and_they_load_from_mlflow_alone(track, trial,
             download_model(uri, Place.at(storage), tmp_path / "b")
 
 
-def test_a_registered_model_is_registered_once_and_never_removed(track, trial, storage, tmp_path):
+def test_a_registered_model_is_registered_once_and_never_removed(track, trial, storage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     tracker = track()
     for number in range(2):
         tracker.log_trial(trial(number))
         tracker.models.keep([number], lambda number: Place.at(model_folder(tmp_path, number)))
         assert {tracker.models.register(number, "mine") for _ in range(2)} == {f"models:/mine/{number + 1}"}
     assert (download_model("models:/mine/1", Place.at(storage), tmp_path / "a") / "weights").read_text() == "0"
+    assert not (tmp_path / "mlflow.db").exists()
 
 
 def test_a_run_whose_creation_went_unanswered_is_found_and_completed(track, trial, client, monkeypatch):

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.scoring import score_splits
 from conan_ray.errors import UserError
-from conan_ray.evaluation.assessment import Assessor, verdict_on_controls
+from conan_ray.evaluation.assessment import assess, verdict_on_controls
 from conan_ray.evaluation.bootstrap import Resampled
 from conan_ray.evaluation.metrics import compute_metrics
 from conan_ray.model.card import CARD, model_card
@@ -110,9 +110,8 @@ def _measure(plan: Plan, run: RunFolder, winner: Contender, placement: Placement
 
     dev_scores = np.array(json.loads((run.best / DEV_SCORES).read_bytes()))
     dev = Resampled(splits["dev"]["label"].to_numpy(), dev_scores, threshold)
-    assessor = Assessor(splits, config.task, "test")
     assessments = {"dev": {"metrics": dev.metrics, "intervals": dev.intervals()}} | {
-        name: assessor.assess(name, directions[name], threshold, str(config.metric)) for name in tested
+        name: assess(splits, config.task, name, directions[name], threshold, str(config.metric)) for name in tested
     }
     for name, scores in {"dev": dev_scores, "test": directions["test"].min(axis=1)}.items():
         sink = pa.BufferOutputStream()

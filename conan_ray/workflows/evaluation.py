@@ -13,7 +13,7 @@ from conan_ray.config.settings import Config, ScoringPrecision
 from conan_ray.data.pairs import PairData
 from conan_ray.data.writing import check_output_path, write_table
 from conan_ray.errors import UserError
-from conan_ray.evaluation.assessment import Assessor
+from conan_ray.evaluation.assessment import assess
 from conan_ray.evaluation.bootstrap import Resampled
 from conan_ray.evaluation.metrics import best_threshold
 from conan_ray.model.memory import reuse_freed_memory
@@ -65,7 +65,7 @@ def evaluate(
     if scores_file:
         rows = pairs.select(["id", "premise", "hypothesis", "label"])
         write_table(with_scores(rows, pa.array(scores), ours.threshold), scores_file)
-    assessment = Assessor(data.splits, task, split).assess(split, ours.directions, ours.threshold, data.metric)
+    assessment = assess(data.splits, task, split, ours.directions, ours.threshold, data.metric)
     result = {**assessment.pop("metrics"), "threshold": ours.threshold, "threshold_rule": ours.rule, "split": split}
     for other in others:
         labels = pairs["label"].to_numpy()

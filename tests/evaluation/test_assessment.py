@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from conan_ray.data.loading import load_pairs
-from conan_ray.evaluation.assessment import Assessor, verdict_on_controls
+from conan_ray.evaluation.assessment import assess, verdict_on_controls
 from conan_ray.evaluation.bootstrap import Resampled
 from tests.tiny import learnable_pairs
 
@@ -39,7 +39,7 @@ def test_a_perfect_model_does_not_beat_a_hypothesis_that_gives_the_label_away():
     splits = {name: learnable_pairs(60, seed) for seed, name in enumerate(("train", "dev", "test"))}
     labels = splits["test"]["label"].to_numpy()
     directions = np.stack([labels - 0.5, np.where(np.arange(60) < 12, 0.5, labels - 0.5)], axis=1)
-    assessment = Assessor(splits, "paraphrase", "test").assess("test", directions, 0, "roc_auc")
+    assessment = assess(splits, "paraphrase", "test", directions, 0, "roc_auc")
     assert verdict_on_controls(assessment).endswith(
         "does not clearly beat these controls on roc_auc: hypothesis alone."
     )
@@ -50,7 +50,7 @@ def test_a_perfect_model_does_not_beat_a_hypothesis_that_gives_the_label_away():
 def test_a_tiny_file_with_any_labels_and_no_words_is_assessed(labels):
     pairs = pa.table({"premise": ["a b", "?"], "hypothesis": ["a", "!"], "label": labels})
     for splits in ({"all": pairs}, {"all": pairs, "train": pairs}):
-        assessment = Assessor(splits, "entailment", "all").assess("all", np.array([[0.5], [-0.5]]), 0, "auc")
+        assessment = assess(splits, "entailment", "all", np.array([[0.5], [-0.5]]), 0, "auc")
         assert np.isfinite(list(assessment["intervals"].values())).all()
         assert assessment["controls"]["word overlap"]["metrics"]["rows"] == 2
 
@@ -58,6 +58,6 @@ def test_a_tiny_file_with_any_labels_and_no_words_is_assessed(labels):
 @pytest.mark.skipif("CONAN_DATA_DIR" not in os.environ, reason="CONAN_DATA_DIR is not set")
 def test_the_controls_on_levy_holts_directional_subset_are_the_known_ones():
     splits = load_pairs("levy_holt").splits
-    controls = Assessor(splits, "entailment", "test").assess("test_dir", np.zeros((1784, 1)), 0, "auc")["controls"]
+    controls = assess(splits, "entailment", "test_dir", np.zeros((1784, 1)), 0, "auc")["controls"]
     assert controls["length"]["metrics"]["auc_norm"] == pytest.approx(0.432, abs=0.002)
-    assert controls["hypothesis alone"]["metrics"]["auc_norm"] > 0.1
+    assert controls["hypothesis alone"]["metrics"]["auc_norm"] == pytest.approx(0.275, abs=0.01)

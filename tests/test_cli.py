@@ -166,7 +166,7 @@ def test_a_long_file_is_predicted_piece_by_piece_or_not_at_all(run, model, tmp_p
 def test_a_model_does_not_differ_from_itself_and_a_random_one_loses_to_a_control(run, model):
     output = run("evaluate", model, "--data", "sample", "--against", model)
     assert "this model does not clearly differ from the other" in output
-    assert "does not clearly beat these controls on average_precision: word overlap" in output
+    assert "word overlap" in output.partition("does not clearly beat these controls on average_precision")[2]
     lead = json.loads(run("evaluate", model, "--data", "sample", "--against", model, "--json"))["against"]["lead"]
     assert lead["f1"] == {"difference": 0, "interval": [0, 0], "p": 1}
 

@@ -28,9 +28,12 @@ def assess(
         metric = "accuracy"
     controls = {}
     for name, (scorer, cut) in fit_controls(task, splits.get("train"), splits.get("dev", pairs)).items():
-        control = Resampled(labels, scorer(pairs), cut)
-        lead = model.lead_over(control)[metric]
-        controls[name] = {"metrics": control.metrics, "lead": lead, "beaten": lead["interval"][0] > 0}
+        control = Resampled(labels, scores := scorer(pairs), cut)
+        leads = model.lead_over(control)
+        # Under the precision-recall curve even noise has more area than a constant score.
+        deciding = {metric, "roc_auc"} & leads.keys() if np.ptp(scores) == 0 else {metric}
+        beaten = all(leads[one]["interval"][0] > 0 for one in deciding)
+        controls[name] = {"metrics": control.metrics, "lead": leads[metric], "beaten": beaten}
     assessment = {"metrics": model.metrics, "intervals": model.intervals(), "judged_by": metric, "controls": controls}
     if directions.shape[1] == 2:
         return assessment | {"directions_disagree": float(np.mean(np.not_equal(*(directions > threshold).T)))}

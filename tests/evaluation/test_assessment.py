@@ -46,6 +46,13 @@ def test_a_perfect_model_does_not_beat_a_hypothesis_that_gives_the_label_away():
     assert assessment["directions_disagree"] == 0.1
 
 
+def test_noise_does_not_beat_the_majority_class():
+    noise = np.random.default_rng(1).uniform(-1, 1, (600, 1))
+    majority = assess({"all": learnable_pairs(600)}, "entailment", "all", noise, 0, "auc_norm")["controls"]
+    assert majority["majority class"]["lead"]["difference"] > 0
+    assert not majority["majority class"]["beaten"]
+
+
 @pytest.mark.parametrize("labels", [[1, 0], [1, 1], [0, 0]])
 def test_a_tiny_file_with_any_labels_and_no_words_is_assessed(labels):
     pairs = pa.table({"premise": ["a b", "?"], "hypothesis": ["a", "!"], "label": labels})

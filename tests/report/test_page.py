@@ -111,3 +111,11 @@ def test_a_browser_sorts_the_trials_under_the_pages_own_policy(summary, scores, 
     offline = "--host-resolver-rules=MAP * ~NOTFOUND"
     options = [*(f"--{flag}" for flag in flags.split()), offline, f"--user-data-dir={tmp_path / 'profile'}"]
     assert "<title>201,021,021</title>" in Command("chromium", *options, tmp_path / "user.html").finish().stdout
+
+
+def test_the_directional_subset_has_its_own_table_and_verdict(summary, scores):
+    assessments = summary["best"]["assessments"]
+    assessments["test_dir"] = assessments["test"] | {"judged_by": "auc_norm"}
+    text = Page(render("run", summary, scores)).text.partition("The directional subset")[2]
+    assert "controls on auc_norm" in text
+    assert f"{100 * assessments['test']['metrics']['auc_norm']:.1f}" in text

@@ -21,21 +21,29 @@ _BART = {
     for side in ("encoder", "decoder")
     for name, size in {"layers": 1, "attention_heads": 4, "ffn_dim": 64}.items()
 }
+_DEBERTA = _BERT | {
+    "relative_attention": True,
+    "position_buckets": 16,  # so few that the tests' pairs reach the logarithmic buckets
+    "max_relative_positions": 24,  # and go past the last
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+    "pooler_hidden_size": 32,
+}
 ARCHITECTURES = {
     "roberta": (hf.RobertaTokenizer, _BERT | {"type_vocab_size": 1}),
     "bert": (hf.BertTokenizer, _BERT),
     "xlm-roberta": (hf.XLMRobertaTokenizer, _BERT | {"type_vocab_size": 1}),
     "electra": (hf.BertTokenizer, _BERT | {"embedding_size": 16}),
     "distilbert": (hf.BertTokenizer, {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 64}),
-    "deberta-v2": (
-        hf.DebertaV2Tokenizer,
-        _BERT | {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"]},
-    ),
+    "deberta-v2": (hf.DebertaV2Tokenizer, _DEBERTA | {"conv_kernel_size": 3}),
+    "deberta-v3": (hf.DebertaV2Tokenizer, _DEBERTA),
     "modernbert": (hf.RobertaTokenizer, _BERT | {"local_attention": 8}),
     "xlnet": (hf.XLNetTokenizer, {"d_model": 32, "n_layer": 2, "n_head": 4, "d_inner": 64}),
     "bart": (hf.RobertaTokenizer, _BART | {"d_model": 32}),
 }
-PACKED = ("roberta", "bert", "xlm-roberta", "electra", "distilbert")
+PACKED = ("roberta", "bert", "xlm-roberta", "electra", "distilbert", "deberta-v3")
 ALL_SLOTS = [Slot(side, spaced) for side in ("premise", "hypothesis") for spaced in (False, True)]
 
 
@@ -55,7 +63,8 @@ def build_model(folder, architecture="roberta", classes=None):
     if architecture == "modernbert":
         ids |= {"cls_token_id": tokenizer.cls_token_id, "sep_token_id": tokenizer.sep_token_id}
     # Wide weights, so that a fault in masks or positions moves the logits by more than rounding does.
-    config = hf.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **ids)
+    model_type = architecture.replace("-v3", "-v2")
+    config = hf.AutoConfig.for_model(model_type, vocab_size=len(tokenizer), initializer_range=0.1, **sizes, **ids)
     torch.manual_seed(0)
     if classes:
         config.id2label = dict(enumerate(classes))

@@ -111,7 +111,8 @@ def _needed_slots(
         config = space.config_at(corner)
         if config.pattern.continuous and config.pattern.layout == "shared" and not pretrained[config.model].packs:
             raise UserError(
-                f"pattern.layout shared needs a BERT, RoBERTa, XLM-R, ELECTRA or DistilBERT model, not {config.model}"
+                "pattern.layout shared needs a BERT, RoBERTa, XLM-R, ELECTRA, DistilBERT or DeBERTa-v3 model, "
+                f"not {config.model}"
             )
         slots.update(slots_of(_templates(config, pretrained, tokenizers)[0]))
     if "paraphrase" in space.values("task"):

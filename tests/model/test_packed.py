@@ -44,6 +44,12 @@ def test_packed_scores_match_the_padded_twin(tiny_model, architecture):
     np.testing.assert_allclose(packed, padded, atol=1e-5)
 
 
+def test_deberta_matches_its_twin_on_pairs_too_short_to_reach_most_distances(tiny_model):
+    config, pairs = make_config(tiny_model("deberta-v3"), max_length=9), learnable_pairs(10)
+    packed, padded = (make_classifier(config, plain=plain).score(pairs) for plain in (False, True))
+    np.testing.assert_allclose(packed, padded, atol=1e-6)
+
+
 def test_threads_can_share_a_classifier(tiny_model):
     classifier = make_classifier(make_config(tiny_model()))
     tables = [learnable_pairs(rows, seed=rows) for rows in range(5, 25)]

@@ -19,6 +19,11 @@ def twin_logits(separate, ids):
     in_branch = ids >= separate.spec.first_pattern_token
     in_branch[0] = True
     visible = in_branch[:, None] | ~in_branch[None, :]
+    if model.config.model_type == "deberta-v2":  # only its encoder takes a dense mask and distances
+        encoder = model.deberta.encoder
+        distances = encoder.get_rel_pos(ids[:, None])[:, positions][:, :, positions]
+        states = encoder(model.deberta.embeddings(ids[None]), visible[None], relative_pos=distances)[0]
+        return model.classifier(model.pooler(states))[0]
     return model(input_ids=ids[None], position_ids=positions[None], attention_mask=visible[None, None]).logits[0]
 
 

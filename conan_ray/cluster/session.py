@@ -1,6 +1,8 @@
 """Joining a Ray cluster, or starting a private one."""
 
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,12 +25,16 @@ def ray_session() -> Iterator[bool]:
         yield True
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     if address == "local":
         _stay_on_loopback()
         # Ray counts the machine's cores, not those that a scheduler or `taskset` gave this process.
         ray.init(address="local", include_dashboard=False, num_cpus=_granted_cpus())
     else:
         _join(address)
+    if threading.current_thread() is threading.main_thread():
+        # In place of Ray's crash reporter, which aborts the process three seconds after the signal.
+        signal.signal(signal.SIGTERM, on_sigterm if callable(on_sigterm) else signal.getsignal(signal.SIGTERM))
     try:
         yield address != "local"
     finally:

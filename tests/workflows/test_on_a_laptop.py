@@ -1,7 +1,9 @@
 """The commands with no cluster: each starts a Ray of its own."""
 
 import os
+import signal
 import sys
+import time
 import zipfile
 
 import pytest
@@ -39,6 +41,23 @@ def test_a_time_budget_ends_a_search_on_one_cpu_with_its_best_so_far(data, tiny_
     summary = summary_of(tmp_path / "a")
     assert [(t["status"], t["reason"]) for t in summary["trials"]] == [("completed", "the time budget ran out")]
     assert summary["best"]["test"]["rows"] == 30
+
+
+def test_sigterm_ends_a_run_in_order_even_where_that_takes_a_while(data, tiny_model, tmp_path):
+    arguments = ["--data", data, "--model", tiny_model(), "--storage", tmp_path, "--name", "a"]
+    command = conan("train", *arguments, *settings(train__epochs=100_000, resources__checkpoint_every=0))
+    command.wait_until(lambda: any(tmp_path.glob("a/trials/0/checkpoints/*")))
+    command.watch()
+    (worker,) = (
+        member for member in command.family if member.is_running() and "TrainWorker" in "".join(member.cmdline())
+    )
+    worker.suspend()
+    command.process.terminate()
+    time.sleep(4)  # Ray's own handler aborts after three
+    worker.resume()
+    assert "repeat the command with --name a" in command.finish(128 + signal.SIGTERM).stdout
+    assert not (tmp_path / "a/scratch").exists()
+    assert command.survivors() == []
 
 
 def test_a_search_in_which_every_trial_fails_is_an_error(data, tiny_model, tmp_path):

@@ -17,7 +17,7 @@ from benchmarks.baselines import as_the_authors, batches, load_stock
 from benchmarks.work import Work
 from conan_ray.cluster.rendezvous import NodeAddressConfig
 from conan_ray.cluster.session import ray_session
-from conan_ray.evaluation.metrics import paper_auc
+from conan_ray.evaluation.metrics import compute_metrics
 from conan_ray.model.classes import class_names, combine_patterns
 
 
@@ -51,7 +51,8 @@ def _train(point: dict[str, Any]) -> float:
         model.eval()
         with torch.inference_mode():
             logits = torch.cat([logits_of(pairs) for pairs in batches(dev.to_pylist(), 32)])
-        auc = paper_auc(dev["label"].to_numpy(), combine_patterns(logits, entailment, np.zeros(work.n, bool)))
+        scores = combine_patterns(logits, entailment, np.zeros(work.n, bool))
+        auc = compute_metrics(dev["label"].to_numpy(), scores, 0)["auc"]
         if auc > best:
             best = auc
             model.save_pretrained(folder / "guide-model")

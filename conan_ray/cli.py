@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls one workflow and prints; imports wait until they are needed."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -24,6 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _DATA_HELP = "sample, a benchmark's name, a file, a folder of train, dev and test files, or hf:ID[:CONFIG]."
 
 SettingsFile = Annotated[Path | None, Argument(metavar="[FILE.yaml]", help="Settings; by default the packaged ones.")]
@@ -66,8 +69,9 @@ def tune(
     assignments: Assignments = None,
 ) -> None:
     """Search for the best model."""
-    options = {"search.trials": trials, "search.time_budget": time_budget, "resources.workers": workers}
-    fixed = _fixed(assignments, data=data, task=task, model=model, **options)
+    fixed = _fixed(
+        assignments, data=data, task=task, model=model, trials=trials, time_budget=time_budget, workers=workers
+    )
     from conan_ray.workflows.training import tune_or_train
 
     tune_or_train(
@@ -97,7 +101,7 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train one configuration, once per seed."""
-    fixed = _fixed(assignments, data=data, task=task, model=model, **{"resources.workers": workers})
+    fixed = _fixed(assignments, data=data, task=task, model=model, workers=workers)
     from conan_ray.workflows.training import tune_or_train
 
     tune_or_train(
@@ -206,9 +210,9 @@ def start(context: typer.Context) -> None:
 
 
 def _fixed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
-    from conan_ray.config.loading import parse_assignments
+    from conan_ray.config.loading import parse_assignments, with_options
 
-    return parse_assignments(assignments or ()) | {name: v for name, v in options.items() if v is not None}
+    return with_options(parse_assignments(assignments or ()), **options)
 
 
 def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Config":
@@ -224,6 +228,9 @@ def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Confi
 
 def main(arguments: list[str] | None = None) -> None:
     turn_telemetry_off()
+    # The libraries make a million objects, and searching those for garbage takes seconds: on import, and at exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # As an exception, so that locks are given back, MLflow's runs are closed and temporary files go.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -79,7 +79,8 @@ def get(reference: Any) -> Any:
     """`ray.get`, which raises a worker's message for the user without Ray's traceback around it."""
     try:
         return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, UserError):
-            raise error.cause from None
+    except (ray.exceptions.RayTaskError, ray.exceptions.ActorDiedError) as error:
+        cause = getattr(error, "cause", None)
+        if isinstance(cause := getattr(cause, "cause", cause), UserError):  # an actor's constructor's lies deeper
+            raise cause from None
         raise

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +19,22 @@ from conan_ray.cluster.trial import prepare_worker
 from conan_ray.config.settings import ScoringPrecision
 from conan_ray.data.spool import read_spooled
 from conan_ray.model.classifier import OnScored, PairClassifier
+from conan_ray.model.neighbours import nearest_words
+from conan_ray.model.spec import ModelSpec
 from conan_ray.storage.places import Place
 
 
-def score_splits(
-    model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored
-) -> list[np.ndarray]:
-    """Each pair's score per direction, on one device."""
+class Scored(NamedTuple):
+    """With what else a summary needs of a model, so that it is fetched and loaded once."""
+
+    directions: list[np.ndarray]  # per split, each pair's score per direction
+    spec: ModelSpec
+    columns: list[str]
+    neighbours: list[dict[str, Any]]
+
+
+def score_splits(model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored) -> Scored:
+    """On one device."""
     if placement.device == "cpu" and placement.single_node:  # saves starting a process
         cpus = placement.cpus_per_worker * placement.workers * placement.concurrent_trials  # the trials are over
         threads = torch.get_num_threads()
@@ -37,12 +46,11 @@ def score_splits(
     return get(task.remote(model, splits, placement, None))
 
 
-def _score(
-    model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored | None
-) -> list[np.ndarray]:
+def _score(model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored | None) -> Scored:
     with model.reading() as folder:
         classifier = PairClassifier.from_pretrained(folder, str(prepare_worker(placement)))
-        return [classifier.score_directions(pairs, on_scored) for pairs in splits]
+        directions = [classifier.score_directions(pairs, on_scored) for pairs in splits]
+        return Scored(directions, classifier.spec, classifier.columns, nearest_words(classifier))
 
 
 def score_files(

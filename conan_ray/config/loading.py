@@ -16,6 +16,7 @@ from conan_ray.errors import UserError
 
 _SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
 _DURATIONS = ("search.time_budget", "resources.checkpoint_every", "resources.wait")
+_SETTING_OF_OPTION = {"trials": "search.trials", "time_budget": "search.time_budget", "workers": "resources.workers"}
 
 
 class _SettingsLoader(yaml.SafeLoader):
@@ -65,6 +66,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         literal = name.startswith("columns.") and not isinstance(value, list)
         settings |= flatten({name.strip(): text if literal else value})
     return settings
+
+
+def with_options(settings: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+    """By dotted name: `settings`, and over them those of a command's own options that were given."""
+    given = {_SETTING_OF_OPTION.get(name, name): value for name, value in options.items() if value is not None}
+    return {name: str(v) if isinstance(v, Path) else v for name, v in (flatten(settings) | given).items()}
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -47,10 +47,6 @@ def compute_metrics(labels: np.ndarray, scores: np.ndarray, threshold: float) ->
     return Ranking(labels, scores).metrics(threshold)
 
 
-def paper_auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    return compute_metrics(labels, scores, 0)["auc"] or 0.0
-
-
 def best_threshold(labels: np.ndarray, scores: np.ndarray) -> float:
     """The threshold with the highest F1, midway between two neighbouring scores. Of equals, the lowest."""
     ranking = Ranking(labels, scores)

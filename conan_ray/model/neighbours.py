@@ -14,6 +14,8 @@ _MOST_TOKENS, _NEIGHBOURS = 30, 5
 def nearest_words(classifier: PairClassifier) -> list[dict[str, Any]]:
     """Per pattern token, from the first: the vocabulary's tokens of the highest cosine."""
     first, k = classifier.spec.first_pattern_token, classifier.spec.pattern.k
+    if not classifier.spec.pattern.continuous:
+        return []
     table = F.normalize(cast(torch.Tensor, classifier.network.model.get_input_embeddings().weight), dim=1)
     words = table[: min(first, len(classifier.tokenizer))]  # a table may have spare rows
     cosines, ids = (table[first : first + _MOST_TOKENS] @ words.T).topk(_NEIGHBOURS)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from conan_ray.cluster.environment import turn_telemetry_off
-from conan_ray.config.loading import flatten
+from conan_ray.config.loading import with_options
 from conan_ray.data.frames import as_tables
 from conan_ray.errors import UserError
 from conan_ray.workflows.training import tune_or_train
@@ -55,8 +55,9 @@ def tune(
     `data` may also be a DataFrame, a `datasets.Dataset` or an Arrow table, or a dict of one per split.
     A dry run gives None.
     """
-    budget = {"search.trials": trials, "search.time_budget": time_budget}
-    fixed = _fixed(settings, task=task, model=model, **{"resources.workers": workers}, **budget)
+    fixed = with_options(
+        settings or {}, task=task, model=model, trials=trials, time_budget=time_budget, workers=workers
+    )
     return _run(
         config, fixed, data, data_dir, searching=True, name=name, storage=storage, register=register, dry_run=dry_run
     )
@@ -77,15 +78,10 @@ def train(
     settings: Mapping[str, Any] | None = None,
 ) -> Result | None:
     """Train one configuration, once per seed, as `conan-ray train` does. The arguments are those of `tune`."""
-    fixed = _fixed(settings, task=task, model=model, **{"resources.workers": workers})
+    fixed = with_options(settings or {}, task=task, model=model, workers=workers)
     return _run(
         config, fixed, data, data_dir, searching=False, name=name, storage=storage, register=register, dry_run=dry_run
     )
-
-
-def _fixed(settings: Mapping[str, Any] | None, **options: Any) -> dict[str, Any]:
-    given = flatten(settings or {}) | {name: value for name, value in options.items() if value is not None}
-    return {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
 
 
 def _run(config: Any, fixed: dict[str, Any], data: Any, data_dir: str | Path | None, **options: Any) -> Result | None:

@@ -19,8 +19,6 @@ from conan_ray.evaluation.assessment import assess, verdict_on_controls
 from conan_ray.evaluation.bootstrap import Resampled
 from conan_ray.evaluation.metrics import compute_metrics
 from conan_ray.model.card import CARD, model_card
-from conan_ray.model.classifier import PairClassifier
-from conan_ray.model.neighbours import nearest_words
 from conan_ray.model.spec import DEV_SCORES
 from conan_ray.storage.runs import RunFolder
 from conan_ray.tracking.tracker import Tracker
@@ -97,14 +95,13 @@ def _measure(plan: Plan, run: RunFolder, winner: Contender, placement: Placement
     seeds: list[dict[str, Any]] = []
     pairs = sum(len(splits[name]) for name in tested) + (len(winner.trials) - 1) * len(splits["test"])
     with console.counting(f"scoring the test split with trial {top.number}", pairs) as advance:
-        directions = dict(
-            zip(tested, score_splits(run.best, [splits[n] for n in tested], placement, advance), strict=True)
-        )
+        scored = score_splits(run.best, [splits[name] for name in tested], placement, advance)
+        directions = dict(zip(tested, scored.directions, strict=True))
         for trial in winner.trials:
             assert trial.best is not None
             scores = directions["test"]
             if trial is not top:
-                (scores,) = score_splits(run.model_of(trial.number), [splits["test"]], placement, advance)
+                (scores,) = score_splits(run.model_of(trial.number), [splits["test"]], placement, advance).directions
             test = compute_metrics(splits["test"]["label"].to_numpy(), scores.min(axis=1), trial.best.threshold)
             seeds.append({"id": trial.number, "seed": trial.seed, "dev": trial.best.metrics, "test": test})
 
@@ -120,9 +117,8 @@ def _measure(plan: Plan, run: RunFolder, winner: Contender, placement: Placement
         )
         run.scores(name).write_bytes(sink.getvalue().to_pybytes())
 
-    classifier = PairClassifier.from_pretrained(str(run.best), "cpu")
     remarks = [f"On {name}: {verdict_on_controls(assessments[name])}" for name in tested]
-    card = model_card(classifier.spec, plan.describe_trial(top)[0], assessments, remarks)
+    card = model_card(scored.spec, plan.describe_trial(top)[0], assessments, remarks)
     (run.best / CARD).write_bytes(card.encode())
     return {
         "id": top.number,
@@ -130,11 +126,11 @@ def _measure(plan: Plan, run: RunFolder, winner: Contender, placement: Placement
         "config": plan.stored_config(top),
         "threshold": threshold,
         "model_revision": plan.pretrained[config.model].revision,
-        "columns": classifier.columns,
+        "columns": scored.columns,
         "dev": top.best.metrics,
         "test": assessments["test"]["metrics"],
         "assessments": assessments,
         "seeds": seeds,
         "over_seeds": {split: over_seeds([seed[split] for seed in seeds]) for split in ("dev", "test")},
-        "neighbours": nearest_words(classifier),
+        "neighbours": scored.neighbours,
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from conan_ray.errors import UserError
+from conan_ray.cluster.nodes import get
 from conan_ray.search.study import News
 from conan_ray.storage.places import StorageError
 from conan_ray.training.events import TrialRecord
@@ -23,12 +23,7 @@ class Monitor:
 
     def open(self) -> None:
         """Read what earlier launches left."""
-        try:
-            self.records = {record.number: record for record in ray.get(self._study.records.remote())}
-        except ray.exceptions.ActorDiedError as error:
-            if isinstance(cause := getattr(getattr(error, "cause", None), "cause", None), UserError):
-                raise cause from None
-            raise
+        self.records = {record.number: record for record in get(self._study.records.remote())}
         if self.records:
             ended = sum(record.status != "running" for record in self.records.values())
             self._console.say(

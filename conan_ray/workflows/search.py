@@ -134,6 +134,8 @@ def _prepare(
         f"Plan: {plan.data.name} ({' and '.join(plan.space.values('task'))}) | {', '.join(plan.pretrained)} | "
         f"{counted(plan.all_trials, 'trial')}{budget}, {placement} | results in {run.place}"
     )
+    if placement.device == "cpu" and placement.single_node and placement.workers > 1:
+        console.say("  On one machine's CPUs, --workers 1 trains the same model in less time.")
     for line in plan.data.describe():
         console.say(f"  {line}")
     with console.waiting(f"fetching {', '.join(plan.pretrained)}"):

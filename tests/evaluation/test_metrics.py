@@ -12,7 +12,12 @@ from sklearn.metrics import (
     roc_auc_score,
 )
 
-from conan_ray.evaluation.metrics import Ranking, best_threshold, compute_metrics, objective, paper_auc
+from conan_ray.evaluation.metrics import Ranking, best_threshold, compute_metrics, objective
+
+
+def paper_auc(labels, scores):
+    return compute_metrics(labels, scores, 0)["auc"]
+
 
 scores = st.sampled_from([-1.0, -0.5, 0.0, 0.3, float(np.nextafter(0.3, 1)), 1.0])
 rows = st.lists(st.tuples(st.integers(0, 1), scores), min_size=2, max_size=25)

@@ -89,7 +89,9 @@ def train_once(variant: Variant, seed: int, rows: Rows, file: Path) -> None:
             result["first_look"] = score(dev)
     file.write_text(json.dumps(result | {"scores": score(judged)}))
     for name in idea.afterwards():
-        file.with_name(f"{name} {seed}.json").write_text(json.dumps(result | {"scores": score(judged)}))
+        file.with_name(f"{'deberta-' * ('deberta' in file.name)}{name} {seed}.json").write_text(
+            json.dumps(result | {"scores": score(judged)})
+        )
 
 
 def _file(folder: Path, variant: str, seed: int) -> Path:

@@ -50,7 +50,10 @@ class make:
                 model.base_model.encoder.LayerNorm.requires_grad_(False)
         if "layer-decay" in self._names:
             modules = enumerate((*reversed(layers), model.base_model.embeddings))
-            shares = {p: 0.75**depth for depth, module in modules for p in module.parameters()}
+            shares = {p: 0.75 ** (6 * depth / len(layers)) for depth, module in modules for p in module.parameters()}
+            shares |= {
+                p: 0.75**6 for name, p in model.named_parameters() if "encoder." in name and ".layer." not in name
+            }
             adamw = updater._optimiser._adamw
             adamw.param_groups = [
                 _Rates(group | {"params": [p], "share": shares.get(p, 1)})

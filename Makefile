@@ -6,7 +6,7 @@ SERVICES := $(CURDIR)/.services
 # Last, so that a program of the system's own comes first.
 WITH_SERVICES := PATH="$$PATH:$(SERVICES)/bin"
 
-.PHONY: install run test test-cluster test-slow services lint bench
+.PHONY: install run reproduce test test-cluster test-slow services lint bench
 
 install: $(INSTALLED)
 
@@ -18,6 +18,9 @@ $(INSTALLED): pyproject.toml infra/constraints.txt
 
 run: $(INSTALLED)
 	$(BIN)/python jobs/tune_conan.py $(ARGS)
+
+reproduce: $(INSTALLED)
+	$(BIN)/python jobs/reproduce_papers.py $(ARGS)
 
 test: $(INSTALLED)
 	$(WITH_SERVICES) $(BIN)/pytest $(ARGS)

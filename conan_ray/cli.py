@@ -176,6 +176,30 @@ def report(run: Annotated[str, Argument(help="A run's folder, or its name.")], s
 
 
 @app.command()
+def reproduce(
+    rows: Annotated[
+        list[str] | None, Argument(help="Names of rows, or patterns such as 'conan-*-base-*'. By default all.")
+    ] = None,
+    list_rows: Annotated[bool, Option("--list", help="Name the rows, and run none.")] = False,
+    papers: Annotated[Path, Option(help="The folder of the papers' settings files.")] = Path("tune_spaces/papers"),
+    data_dir: DataDir = None,
+    model: Annotated[str | None, Option(help="An NLI checkpoint that stands in for all of the papers' models.")] = None,
+    workers: Workers = None,
+    name: Annotated[str, Option(help="Of the tables' folder. Repeat it to go on, or to add rows.")] = "papers",
+    storage: Storage = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run the papers' experiments, and write their tables with our figures beside theirs."""
+    fixed = _fixed(assignments, model=model, workers=workers)
+    from conan_ray.workflows import reproduction
+
+    if list_rows:
+        print(*(row.name for row in reproduction.chosen_rows(rows or ())), sep="\n")
+    else:
+        reproduction.reproduce(rows or (), fixed, papers, data_dir, name, storage)
+
+
+@app.command()
 def convert(
     data: Annotated[str, Argument(help=_DATA_HELP)],
     output: Annotated[Path, Option("--output", "-o", help="The folder for one Parquet file per split.")],

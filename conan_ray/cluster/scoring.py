@@ -33,7 +33,7 @@ class Scored(NamedTuple):
     neighbours: list[dict[str, Any]]
 
 
-def score_splits(model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored) -> Scored:
+def score_splits(model: Place, splits: Sequence[pa.Table], placement: Placement, on_scored: OnScored | None) -> Scored:
     """On one device."""
     if placement.device == "cpu" and placement.single_node:  # saves starting a process
         cpus = placement.cpus_per_worker * placement.workers * placement.concurrent_trials  # the trials are over

@@ -13,7 +13,7 @@ import pyarrow as pa
 from conan_ray.evaluation.assessment import verdict_on_controls
 from conan_ray.report import charts
 from conan_ray.report.heatmap import heat_maps
-from conan_ray.report.papers import PUBLISHED
+from conan_ray.report.papers import headline_figures
 
 _ERRORS_PER_KIND = 10
 
@@ -33,7 +33,7 @@ def render(name: str, summary: Mapping[str, Any], scores: Mapping[str, pa.Table]
         script=assets["js"],
         script_hash=base64.b64encode(hashlib.sha256(assets["js"].encode()).digest()).decode(),
         shown=list(dict.fromkeys((summary["metric"], "f1", "precision", "recall", "accuracy"))),
-        published=PUBLISHED.get(data["name"], []) if data["is_benchmark"] else [],
+        published=headline_figures(data["name"]) if data["is_benchmark"] else [],
         verdict_on_controls=verdict_on_controls,
         heat_maps=heat_maps(summary),
         errors=best and confident_errors(scores["dev"], best["threshold"]),

@@ -1,11 +1,13 @@
 """What whole commands cost beside their arithmetic: python -m benchmarks.commands PART..."""
 
 import argparse
+import json
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -49,16 +51,21 @@ def trial(folder: Path, options: argparse.Namespace) -> None:
 
 def scale(folder: Path, options: argparse.Namespace) -> None:
     """Read, split, convert for PI2NLI and tokenise, for a search with and without patterns."""
-    path = folder / "pairs.csv"
     for pairs in options.pairs:
-        blocks = _question_pairs(pairs, options.data_dir)
-        with pyarrow.csv.CSVWriter(path, (first := next(blocks)).schema) as writer:
-            for block in (first, *blocks):
-                writer.write(block)
+        path = _write_question_pairs(folder, pairs, options.data_dir)
         seconds, memory = run_timed(*CONAN, "tune", "--data", path, "--model", options.model, "--dry-run")
         print(
             f"{pairs:,} pairs, {path.stat().st_size / 1e6:.0f} MB: {seconds:.0f} s, driver peak {memory / 1e9:.2f} GB"
         )
+
+
+def large(folder: Path, options: argparse.Namespace) -> None:
+    """One epoch of `train` on 100,000 pairs. With a tiny --model, all that is not arithmetic shows."""
+    settings = ["--set=train.epochs=1", "--set=train.batch_size=32", f"--storage={folder}", "--name=run"]
+    path = _write_question_pairs(folder, 100_000, options.data_dir)
+    seconds, memory = run_timed(*CONAN, "train", "--data", path, "--model", options.model, *settings)
+    (trial,) = json.loads((folder / "run/summary.json").read_bytes())["trials"]
+    print(f"{seconds:.0f} s, of which the trial {trial['seconds']:.0f} s; driver peak {memory / 1e9:.2f} GB")
 
 
 def predict(folder: Path, options: argparse.Namespace) -> None:
@@ -89,6 +96,14 @@ def load(folder: Path, options: argparse.Namespace) -> None:
                 print(f"to trial {count}: {rate:.2f} s each, driver {memory / 1e6:.0f} MB, storage {disk / 1e3:.1f} MB")
             elif count % 40 == 1:
                 began = time.perf_counter()
+
+
+def _write_question_pairs(folder: Path, pairs: int, data_dir: str | None) -> Path:
+    blocks = _question_pairs(pairs, data_dir)
+    with pyarrow.csv.CSVWriter(folder / "pairs.csv", (first := next(blocks)).schema) as writer:
+        for block in chain([first], blocks):
+            writer.write(block)
+    return folder / "pairs.csv"
 
 
 def _question_pairs(pairs: int, data_dir: str | None) -> Iterator[pa.Table]:
@@ -130,7 +145,7 @@ def run_timed(*command: object, fails: bool = False) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, trial, scale, predict, load)}
+    parts = {part.__name__: part for part in (start, trial, scale, large, predict, load)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.commands")
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--model", default="FacebookAI/roberta-base")

@@ -17,6 +17,7 @@ import transformers
 from benchmarks.cases import CASES, Case
 from benchmarks.work import Contender, Round, Work
 from conan_ray.cluster.environment import turn_telemetry_off
+from conan_ray.config.settings import Config
 from conan_ray.config.text import SIDES
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.nli import to_nli_rows
@@ -32,6 +33,7 @@ def main() -> None:
     parser.add_argument("--data-dir", help="the folder that holds levy_holt/ and mrpc/")
     parser.add_argument("--base", default="FacebookAI/roberta-base", help="the encoder for CONAN")
     parser.add_argument("--nli", default="cross-encoder/nli-MiniLM2-L6-H768", help="the NLI checkpoint")
+    parser.add_argument("--deberta", default=Config().model, help="a DeBERTa-v3 NLI checkpoint")
     parser.add_argument("--padded", default="sentence-transformers/all-mpnet-base-v2", help="one that is not packed")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=3)

@@ -16,7 +16,6 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from benchmarks import ideas
 from benchmarks.variants import VARIANTS, Variant
 from conan_ray.config.loading import build_config
 from conan_ray.data.loading import load_pairs
@@ -64,9 +63,8 @@ def train_once(variant: Variant, seed: int, rows: Rows, file: Path) -> None:
     reuse_freed_memory()
     config = build_config(variant.settings)
     classifier = find_pretrained(config.model).new_classifier(config, seed)
-    idea = ideas.make(variant.ideas, classifier, seed)
     slots = {slot for own in slots_of(classifier.templates) for slot in (own, own.swapped())}
-    pairs = idea.rows(to_nli_rows(rows.train, 0), rows.train) if config.task == "paraphrase" else rows.train
+    pairs = to_nli_rows(rows.train, 0) if config.task == "paraphrase" else rows.train
     train, dev, spare = (
         classifier.sentences.tokenise(part, sorted(slots), config.max_length) for part in (pairs, rows.dev, rows.spare)
     )
@@ -74,7 +72,6 @@ def train_once(variant: Variant, seed: int, rows: Rows, file: Path) -> None:
     data = TrainingData.in_memory(train, judged)
     schedule = Schedule(data, classifier.templates, config, seed)
     updater = Updater(classifier, config, schedule.total_steps, data.token_ids, Team(), seed)
-    idea.begin(updater, schedule.total_steps)
 
     def score(tokens: pa.Table) -> list[float]:
         classifier.network.eval()
@@ -83,15 +80,11 @@ def train_once(variant: Variant, seed: int, rows: Rows, file: Path) -> None:
     result: dict[str, Any] = {"seconds": 0.0}
     for items in schedule.batches_after(0):
         started = time.process_time()
-        idea.update(updater, items)
+        updater.update(items)
         result["seconds"] += time.process_time() - started
         if updater.steps == schedule.pruning_step:
             result["first_look"] = score(dev)
     file.write_text(json.dumps(result | {"scores": score(judged)}))
-    for name in idea.afterwards():
-        file.with_name(f"{'deberta-' * ('deberta' in file.name)}{name} {seed}.json").write_text(
-            json.dumps(result | {"scores": score(judged)})
-        )
 
 
 def _file(folder: Path, variant: str, seed: int) -> Path:
@@ -150,7 +143,7 @@ def main() -> None:
             pool.submit(train_once, VARIANTS[name], seed, rows[VARIANTS[name].settings["data"]], file)
             for name in needed
             for seed in SEEDS
-            if not (file := _file(options.folder, name, seed)).exists() and VARIANTS[name].ideas != ("derived",)
+            if not (file := _file(options.folder, name, seed)).exists()
         ]
         for run in runs:
             run.result()

@@ -1,17 +1,16 @@
-"""The recipes that `benchmarks.ablate` compares. Each is its control with one thing changed."""
+"""The recipes that `benchmarks.ablate` compares. Each is its control with something changed."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     settings: dict[str, Any]
     control: str | None = None
-    ideas: tuple[str, ...] = ()
 
 
-_START = {
+_DEBERTA = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+_PAPER = {"pattern.start": "random", "train.lr": 2.72e-5, "train.depth_decay": 1, "train.warmup": 0}
+_SMALL = {
     "model": "cross-encoder/nli-MiniLM2-L6-H768",
     "head": "keep",
     "pattern.n": 1,
@@ -19,39 +18,28 @@ _START = {
     "train.batch_size": 16,
     "search.first_look": 1 / 3,
 }
+_BY_DEPTH = {"train.lr": 5e-5, "train.depth_decay": 0.75**6}
+
 VARIANTS = {
-    "nli": Variant(_START | {"data": "levy_holt", "task": "entailment"}),
-    "mrpc": Variant(_START | {"data": "mrpc", "task": "paraphrase", "pattern.type": "none"}),
+    "nli": Variant(_PAPER | _SMALL | {"data": "levy_holt", "task": "entailment"}),
+    "mrpc": Variant(_PAPER | _SMALL | {"data": "mrpc", "task": "paraphrase", "pattern.type": "none"}),
 }
-
-
-def _vary(name: str, control: str, changes: dict[str, Any], *ideas: str) -> None:
-    VARIANTS[name] = Variant(VARIANTS[control].settings | changes, control, ideas or VARIANTS[control].ideas)
-
-
-_vary("new-head", "nli", {"head": "new"})
-_vary("no-nli", "new-head", {"model": "distilbert/distilroberta-base"})
-_vary("no-nli-no-pattern", "no-nli", {"pattern.type": "none"})
-_vary("no-pattern", "nli", {"pattern.type": "none"})
-_vary("separator", "nli", {}, "separator")
-_vary("pattern-rate", "nli", {}, "pattern-rate")
-_vary("five", "separator", {"pattern.n": 5})
-_vary("shared", "five", {"pattern.layout": "shared"})
-_vary("joint", "five", {"pattern.layout": "shared"}, "separator", "joint")
-_vary("warmup", "no-pattern", {"train.warmup": 0.1}, "averaged")
-_vary("averaged", "warmup", {}, "derived")
-_vary("towards-start", "warmup", {}, "derived")
-_vary("frozen", "no-pattern", {}, "frozen")
-_vary("layer-decay", "no-pattern", {"train.lr": 5e-5}, "layer-decay")
-_vary("no-dropout", "no-pattern", {"train.dropout": 0})
-_vary("deberta-small", "no-pattern", {"model": "cross-encoder/nli-deberta-v3-small"})
-_vary("deberta-snli", "no-pattern", {"model": "cross-encoder/nli-deberta-v3-base"})
-_vary("deberta-anli", "no-pattern", {"model": "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"})
-_vary("deberta-layered", "deberta-anli", {"train.lr": 5e-5, "train.warmup": 0.1}, "layer-decay", "averaged")
-_vary("deberta-averaged", "deberta-layered", {}, "derived")
-_vary("deberta-towards-start", "deberta-layered", {}, "derived")
-_vary("deberta-pattern", "deberta-anli", {"pattern.type": "alpha"})
-_vary("deberta-separator", "deberta-pattern", {}, "separator")
-_vary("mrpc-new-head", "mrpc", {"head": "new"})
-_vary("mrpc-any-class", "mrpc", {}, "any-class")
-_vary("mrpc-either", "mrpc", {"train.batch_size": 10}, "either")
+for name, control, changes in [
+    ("new-head", "nli", {"head": "new"}),
+    ("no-nli", "new-head", {"model": "distilbert/distilroberta-base"}),
+    ("no-nli-no-pattern", "no-nli", {"pattern.type": "none"}),
+    ("no-pattern", "nli", {"pattern.type": "none"}),
+    ("separator", "nli", {"pattern.start": "separator"}),
+    ("five", "separator", {"pattern.n": 5}),
+    ("shared", "five", {"pattern.layout": "shared"}),
+    ("warmup", "no-pattern", {"train.warmup": 0.1}),
+    ("layer-decay", "no-pattern", _BY_DEPTH),
+    ("deberta-small", "no-pattern", {"model": "cross-encoder/nli-deberta-v3-small"}),
+    ("deberta-snli", "no-pattern", {"model": "cross-encoder/nli-deberta-v3-base"}),
+    ("deberta-anli", "no-pattern", {"model": _DEBERTA}),
+    ("deberta-pattern", "deberta-anli", {"pattern.type": "alpha"}),
+    ("deberta-separator", "deberta-pattern", {"pattern.start": "separator"}),
+    ("deberta-layered", "deberta-anli", _BY_DEPTH | {"train.warmup": 0.1}),
+    ("default", "deberta-separator", _BY_DEPTH | {"train.depth_decay": 0.18, "train.warmup": 0.1}),
+]:
+    VARIANTS[name] = Variant(VARIANTS[control].settings | changes, control)

@@ -19,6 +19,8 @@ import ray
 from conan_ray import PairClassifier, UserError
 from conan_ray.cli import main
 from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
+from conan_ray.config.settings import Config
+from conan_ray.config.space import Space
 from conan_ray.data import unlabelled
 from conan_ray.data.loading import load_pairs
 from conan_ray.tracking.serving import ServedClassifier
@@ -99,6 +101,40 @@ def test_the_sample_runs_on_an_encoder_with_no_nli_head(tiny_model):
         for searching in (True, False):
             plan = make_plan(*read_request(None, {"model": tiny_model(), "task": task}, None, searching))
             assert plan.first_config().head == "new"
+
+
+@pytest.mark.parametrize(("task", "first_type"), [("entailment", "alpha"), ("paraphrase", "none")])
+def test_a_users_file_gets_the_default_recipe_first_and_a_search_around_it(tmp_path, task, first_type):
+    pyarrow.csv.write_csv(learnable_pairs(200), tmp_path / "pairs.csv")
+    config, _ = read_request(None, {"data": str(tmp_path / "pairs.csv"), "task": task}, None, searching=True)
+    space = Space(config, nli_models={config.model})
+    assert space.start().keys() == space.dimensions.keys() >= {"pattern.n", "pattern.k", "pattern.type", "train.lr"}
+    first = space.config_at(space.start())
+    assert (first.model, first.head, first.train, first.pattern.type) == (
+        Config().model,
+        "keep",
+        Config().train,
+        first_type,
+    )
+
+
+def test_a_number_of_patterns_is_refused_where_there_would_be_none():
+    fixed = {"task": "paraphrase", "pattern.n": 3}
+    assert read_request(None, fixed, None, searching=True)[0].pattern.n == 3
+    with pytest.raises(UserError, match=r"pattern\.n would have no effect"):
+        read_request(None, fixed, None, searching=False)
+
+
+@pytest.mark.parametrize(
+    ("heads", "batch_size", "share"),
+    [(["auto"], 1, 1 / 3), (["auto"], 16, 0.5), (["auto", "new"], 2, 300 / 640), (["new"], 16, 1)],
+)
+def test_the_first_look_waits_longer_for_a_new_head(tiny_model, tmp_path, heads, batch_size, share):
+    for split, rows in {"train": 640, "dev": 20, "test": 20}.items():
+        pyarrow.csv.write_csv(learnable_pairs(rows, seed=rows), tmp_path / f"{split}.csv")
+    fixed = {"data": str(tmp_path), "model": tiny_model(classes=("no", "entailment")), "train.batch_size": batch_size}
+    plan = make_plan(*read_request({"search.space.head": heads}, fixed, None, searching=True))
+    assert plan.config.search.first_look == plan.first_config().search.first_look == pytest.approx(share)
 
 
 def test_train_ignores_a_files_search():

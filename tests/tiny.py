@@ -44,6 +44,9 @@ ARCHITECTURES = {
     "bart": (hf.RobertaTokenizer, _BART | {"d_model": 32}),
 }
 PACKED = ("roberta", "bert", "xlm-roberta", "electra", "distilbert", "deberta-v3")
+# The paper's recipe, which suits a model that knows nothing.
+CONAN = {"head": "new", "pattern.n": 5, "pattern.start": "random", "train.lr": 2.72e-5, "train.depth_decay": 1}
+CONAN |= {"train.epochs": 5, "train.batch_size": 10, "train.warmup": 0}
 ALL_SLOTS = [Slot(side, spaced) for side in ("premise", "hypothesis") for spaced in (False, True)]
 
 
@@ -95,7 +98,7 @@ def learnable_pairs(rows, seed=0):
 
 def make_config(model, **settings):
     """Dotted names are spelt with two underscores."""
-    defaults = {"task": "entailment", "metric": "roc_auc", "train.precision": "fp32", "train.lr": 1e-3}
+    defaults = CONAN | {"task": "entailment", "metric": "roc_auc", "train.precision": "fp32", "train.lr": 1e-3}
     return build_config(defaults | {"model": model} | {name.replace("__", "."): v for name, v in settings.items()})
 
 

@@ -1,10 +1,10 @@
-# CONAN on Levy/Holt. The first trial is the paper's best model: n=5, k=2.
+# CONAN on Levy/Holt. The first trial is the default recipe.
 data: levy_holt
-model: FacebookAI/roberta-base
 search:
   trials: 40
   space:
-    pattern.type: [alpha, beta]
-    pattern.n: [1, 5, 10, 25]
+    pattern.type: [alpha, beta, none]
+    pattern.n: [1, 2, 5, 10]
     pattern.k: {low: 1, high: 10}
-    train.lr: {low: 5.0e-6, high: 5.0e-5, log: true}
+    train.lr: {low: 1.5e-5, high: 1.5e-4, log: true}
+    train.epochs: [2, 4]

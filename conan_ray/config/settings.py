@@ -13,6 +13,8 @@ ScoringPrecision = Literal["fp32", "bf16", "int8"]
 
 MAX_PATTERNS = 1000
 DEFAULT_TRIALS = 20
+# What a run that was stored before a setting existed did in its place.
+BEFORE_THEY_EXISTED = {"pattern.start": "random", "train.depth_decay": 1.0}
 
 
 class Section:
@@ -45,9 +47,10 @@ class Columns(Section):
 @dataclass(frozen=True)
 class Pattern(Section):
     type: Literal["alpha", "beta", "text", "none"] = "alpha"
-    n: int = 5
+    n: int = 1
     k: int = 2
     layout: Literal["separate", "shared"] = "separate"
+    start: Literal["separator", "random"] = "separator"  # the tokens' first embeddings, each with its own noise
     templates: tuple[str, ...] | None = None  # None: the built-in ones
     antipatterns: tuple[str, ...] | None = None  # None: built-in ones, but only beside built-in templates
     file: str | None = None  # ranked templates, of which the top n are used
@@ -65,15 +68,16 @@ class Pattern(Section):
 
 @dataclass(frozen=True)
 class Train(Section):
-    """The defaults are the CONAN paper's, for roberta-base on Levy/Holt."""
+    """docs/results.md has the grounds for these defaults."""
 
-    lr: float = 2.72e-5
-    epochs: int = 5
-    batch_size: int = 10
+    lr: float = 5e-5
+    depth_decay: float = 0.18  # the embeddings' share of the rate, which rises from layer to layer
+    epochs: int = 2
+    batch_size: int = 16
     dropout: float = 0.1
     weight_decay: float = 1.43e-3
     schedule: Literal["linear", "constant"] = "linear"
-    warmup: float = 0.0
+    warmup: float = 0.1
     clip: float | None = 1.0
     patience: int | None = None
     evals_per_epoch: int = 1
@@ -83,6 +87,7 @@ class Train(Section):
         for name, value in (("lr", self.lr), ("clip", self.clip)):
             if value is not None and value <= 0:
                 raise UserError(f"train.{name} must be above 0, not {value}")
+        require_between("train.depth_decay", self.depth_decay, 0.001, 1)
         require_between("train.epochs", self.epochs, 0)
         require_between("train.batch_size", self.batch_size, 1)
         require_between("train.dropout", self.dropout, 0, 0.9)
@@ -145,8 +150,8 @@ class Config(Section):
     negatives: float = 0.0  # drawn per positive pair
     data_seed: int = 0  # held-out splits, drawn negatives and the PI2NLI conversion
     task: Task | None = None  # None: the data's own
-    model: str = "FacebookAI/roberta-base"
-    head: Literal["new", "keep", "auto"] = "new"  # auto: keep an NLI checkpoint's
+    model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+    head: Literal["new", "keep", "auto"] = "auto"  # auto: keep an NLI checkpoint's
     max_length: int = 256
     metric: Metric | None = None  # None: the data's own
     threshold: Literal["dev"] | float = "dev"

@@ -140,7 +140,7 @@ def applies(name: str, settings: Mapping[str, Any]) -> bool:
     text = settings["pattern.type"] == "text"
     if name == "pattern.n":
         return continuous or (text and settings["pattern.file"] is not None)
-    if name in ("pattern.k", "pattern.layout"):
+    if name in ("pattern.k", "pattern.layout", "pattern.start"):
         return continuous
     if name in ("pattern.templates", "pattern.antipatterns", "pattern.file"):
         return text

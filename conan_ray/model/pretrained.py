@@ -73,6 +73,8 @@ class Pretrained:
         first_pattern_token = self.saved.first_pattern_token if self.saved else len(table)
         # Not resize_token_embeddings, which draws a whole new table and by default makes all new rows one vector.
         pattern_tokens = torch.randn(pattern_token_count(config.pattern), table.shape[1]) * deviation
+        if config.pattern.start == "separator" and (separator := self.tokenizer().sep_token_id) is not None:
+            pattern_tokens += table.data[separator]  # which stood between the sentences in earlier training
         if self.saved and self.saved.pattern.k == config.pattern.k:  # its patterns go on, as far as there are any
             learned = table.data[first_pattern_token:][: len(pattern_tokens)]
             pattern_tokens[: len(learned)] = learned

@@ -1,7 +1,7 @@
 """Everything that is settled and checked before a worker starts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,6 +20,8 @@ from conan_ray.training.events import TrialRecord
 
 # These change how much is run, or where, and so may differ when a search goes on.
 _NOT_THE_EXPERIMENT = ("resources.", "search.trials", "search.time_budget", "search.keep_checkpoints")
+# Sooner than this, dev shows a model's start and not what it learns. After 30 updates a new head's score is luck.
+_FIRST_LOOK_EPOCHS, _FIRST_LOOK_UPDATES = 1 / 3, {"keep": 20, "new": 150}
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,10 @@ class Plan:
     def experiment(self) -> dict[str, Any]:
         """What a repeated name must repeat."""
         revisions = {f"revision of {name}": model.revision for name, model in self.pretrained.items()}
-        return self.experiment_of(settings_of(self.config)) | revisions | {"data digest": self.data.digest}
-
-    @staticmethod
-    def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+        settings = settings_of(self.config).items()
         # The same rows may move, so the data counts by its digest.
-        return {n: value for n, value in settings.items() if n != "data" and not n.startswith(_NOT_THE_EXPERIMENT)}
+        shaping = {n: value for n, value in settings if n != "data" and not n.startswith(_NOT_THE_EXPERIMENT)}
+        return shaping | revisions | {"data digest": self.data.digest}
 
     def describe_search(self) -> tuple[dict[str, Any], dict[str, str]]:
         """The settings that are not searched, and the search's tags."""
@@ -83,7 +83,11 @@ def make_plan(config: Config, data: PairData, earlier: Mapping[str, Any] | None 
         name: find_pretrained(name, (earlier or {}).get(f"revision of {name}"))
         for name in Space(config).values("model")
     }
-    space = Space(config, nli_models={name for name, model in pretrained.items() if model.is_nli})
+    nli_models = {name for name, model in pretrained.items() if model.is_nli}
+    if config.search.prune and config.search.first_look is None:
+        first_look = _first_look(Space(config, nli_models), len(data.splits["train"]))
+        config = replace(config, search=replace(config.search, first_look=first_look))
+    space = Space(config, nli_models)
     conflicts = [space.conflict(corner) for corner in space.corners("model", "head", "train.epochs")]
     if all(conflicts):
         raise UserError(conflicts[0])
@@ -93,6 +97,11 @@ def make_plan(config: Config, data: PairData, earlier: Mapping[str, Any] | None 
         if missing := sorted({slot.column for slot in slots} - set(split.column_names)):
             raise UserError(f"the text patterns need the columns {', '.join(missing)}, which the {name} split lacks")
     return Plan(config, data, space, _count_trials(space), pretrained, tokenizers, slots)
+
+
+def _first_look(space: Space, train_rows: int) -> float:
+    updates = max(_FIRST_LOOK_UPDATES[space.settings_at(corner)["head"]] for corner in space.corners("model", "head"))
+    return min(max(updates * space.config.train.batch_size / train_rows, _FIRST_LOOK_EPOCHS), 1)
 
 
 def _count_trials(space: Space) -> int:

@@ -17,9 +17,6 @@ from conan_ray.data.sources import without_secrets
 from conan_ray.errors import UserError
 from conan_ray.model.spec import ModelSpec
 
-# Sooner than this, dev shows a model's start and not what it learns.
-_FIRST_LOOK_EPOCHS, _FIRST_LOOK_UPDATES = 1 / 3, 20
-
 
 def load_stated_pairs(
     config: Config, data_dir: Path | None, for_training: bool, tables: Mapping[str, pa.Table] | None = None
@@ -63,15 +60,22 @@ def read_request(
     if not searching:
         budget = search.time_budget if "search.time_budget" in fixed else None
         search = replace(search, space={}, trials=1, prune=False, sampler="grid", time_budget=budget)
-    if search.prune and search.first_look is None:
-        epochs = _FIRST_LOOK_UPDATES * config.train.batch_size / len(data.splits["train"])
-        search = replace(search, first_look=min(max(epochs, _FIRST_LOOK_EPOCHS), 1))
-    texts = [name for name in ("templates", "antipatterns", "file") if getattr(config.pattern, name)]
-    if texts and "text" not in Space(config).values("pattern.type") and config.pattern.type != "text":
-        raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")
+    _refuse_idle_pattern_settings(config, fixed, searching)
     pattern = with_ranked_templates(config.pattern)
     config = replace(config, data=without_secrets(config.data))  # from here on it is only shown and stored
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data
+
+
+def _refuse_idle_pattern_settings(config: Config, fixed: Mapping[str, Any], searching: bool) -> None:
+    types = Space(config).values("pattern.type")
+    texts = [name for name in ("templates", "antipatterns", "file") if getattr(config.pattern, name)]
+    if texts and "text" not in types and config.pattern.type != "text":
+        raise UserError(f"pattern.{texts[0]} would have no effect: it needs pattern.type: text")
+    given = [name for name in fixed if name.startswith("pattern.")]
+    if given and (types if searching else (config.pattern.type,)) == ("none",) and "pattern.type" not in fixed:
+        raise UserError(
+            f"{given[0]} would have no effect, since pattern.type is none here: add --set pattern.type=alpha"
+        )
 
 
 def _settings_of_saved(saved: ModelSpec) -> dict[str, Any]:

@@ -15,8 +15,7 @@ from conan_ray.cluster.nodes import fetch_on_every_node, require_shared
 from conan_ray.cluster.placement import Placement
 from conan_ray.cluster.session import ray_session
 from conan_ray.cluster.streams import TokenStreams, tokenise_splits
-from conan_ray.config.loading import settings_of
-from conan_ray.config.settings import Config
+from conan_ray.config.settings import BEFORE_THEY_EXISTED
 from conan_ray.errors import UserError
 from conan_ray.search.launcher import Launcher
 from conan_ray.search.runner import Runner, start_study_actor
@@ -54,7 +53,7 @@ def run_search(plan: Plan, run: RunFolder, searching: bool, started: float, regi
     """Gives the summary. `started` is when the command began, from where the time budget counts."""
     tracking_uri(run.place.parent)
     with ExitStack() as stack:
-        claim = stack.enter_context(run.claimed(plan.experiment(), plan.experiment_of(settings_of(Config()))))
+        claim = stack.enter_context(run.claimed(plan.experiment(), BEFORE_THEY_EXISTED))
         console = stack.enter_context(console_apart_from(stack.enter_context(run.local_log())))
         capacity = _capacity(plan, searching, may_grow=stack.enter_context(ray_session()))
         budget = plan.config.search.time_budget

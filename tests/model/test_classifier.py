@@ -65,6 +65,17 @@ def test_training_on_from_a_saved_model_keeps_the_patterns_that_still_fit(saved,
     assert (len(new), sum(torch.equal(*rows) for rows in zip(old, new, strict=False))) == (n * k, kept)
 
 
+@pytest.mark.parametrize("architecture", ["roberta", "deberta-v3"])
+def test_tokens_that_start_from_the_separator_keep_their_own_noise(tiny_model, architecture):
+    near, apart = (
+        make_classifier(make_config(tiny_model(architecture), pattern__start=s)) for s in ("separator", "random")
+    )
+    table, noise = (c.network.model.get_input_embeddings().weight for c in (near, apart))
+    first = near.spec.first_pattern_token
+    torch.testing.assert_close(table[first:], noise[first:] + table[near.tokenizer.sep_token_id])
+    assert len(table[first:].unique(dim=0)) == 10
+
+
 def test_a_pattern_token_that_copies_a_word_is_nearest_to_it(saved):
     classifier = PairClassifier.from_pretrained(saved)
     table, word = classifier.network.model.get_input_embeddings().weight.data, 123

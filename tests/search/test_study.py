@@ -52,7 +52,7 @@ def play_all(study, curve_of=lambda params: [0.5]):
 def test_a_finite_space_is_covered_with_no_model_twice(tmp_path_factory, seed, sampler):
     dimensions = CONAN | {"pattern.type": ["beta", "alpha", "none", "text"]}
     records = play_all(open_study(tmp_path_factory.mktemp("study"), dimensions, seeds=seed, search__sampler=sampler))
-    assert records[0].params == {"pattern.type": "alpha", "pattern.n": 5, "pattern.k": 2}
+    assert records[0].params == {"pattern.type": "alpha", "pattern.n": 1, "pattern.k": 2}
     points = [tuple(record.params.values()) for record in records]
     models = [("either", *point[1:]) if point[2:] in ((1,), (2,)) else point for point in points]
     expected = [("none",), ("text",)] + [("either", n, k) for n in (1, 5) for k in (1, 2)]
@@ -86,7 +86,7 @@ def test_one_seed_gives_one_search_however_often_it_is_reopened(tmp_path_factory
 
     unbroken = points(tmp_path_factory.mktemp("a"), 9)
     assert len(unbroken) == 9
-    assert unbroken[0]["train.lr"] == 2.72e-5
+    assert unbroken[0]["train.lr"] == 5e-5
     assert points(tmp_path_factory.mktemp("b"), 3, 7, 9) == unbroken
     assert points(tmp_path_factory.mktemp("c"), 9, seed=1)[1:] != unbroken[1:]
 

@@ -6,7 +6,7 @@ from tests.runs import assert_mirrored, summary_of
 # One thread, so that every node rounds alike. A trial takes some seconds, and saves several times in each.
 SPACE = """
 metric: roc_auc
-train: {epochs: 16, precision: fp32}
+train: {epochs: 16, batch_size: 10, precision: fp32}
 pattern: {n: 2}
 resources: {cpus_per_worker: 1, checkpoint_every: 0.3}
 search: {sampler: grid, prune: false, space: {train.lr: [1.0e-4, 3.0e-4, 2.0e-4]}}

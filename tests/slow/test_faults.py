@@ -145,7 +145,7 @@ def test_trials_that_give_nan_collapse_or_raise_are_not_tried_again(cluster, dat
     config = json.loads((tmp_path / "raises/config.json").read_text())
     (tmp_path / "raises/config.json").write_text(json.dumps(config | {"vocab_size": 10}))
     models = [*(str(tmp_path / fault) for fault in changes), sound]
-    space = {"head": "keep", "metric": "f1", "train": {"lr": 0.003, "epochs": 2}}
+    space = {"head": "keep", "metric": "f1", "train": {"lr": 0.003, "epochs": 4, "batch_size": 10}}
     (tmp_path / "space.yaml").write_text(
         json.dumps(space | {"search": {"sampler": "grid", "space": {"model": models}}})
     )

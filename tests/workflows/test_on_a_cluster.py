@@ -15,8 +15,8 @@ from tests.tiny import learnable_pairs
 
 SPACE = """
 metric: roc_auc
-train: {epochs: 4, lr: 3.0e-3, precision: fp32}
-pattern: {n: 2}
+train: {epochs: 4, lr: 3.0e-3, batch_size: 10, warmup: 0, depth_decay: 1, precision: fp32}
+pattern: {n: 2, start: random}
 search:
   sampler: grid
   keep_checkpoints: 1
@@ -175,7 +175,11 @@ def test_a_run_that_the_first_release_stored_opens_and_goes_on(cluster, tmp_path
     conan("report", folder / "run").finish()
     assert "The winner: trial 0" in (folder / "run/report.html").read_text()
 
-    cluster.conan("tune", "space.yaml", "--storage", folder, "--name", "run", "--trials", 2, cwd=folder).finish()
+    former = settings(head="new", pattern__start="random", train__depth_decay=1, train__warmup=0, train__batch_size=10)
+    (folder / "space.yaml").write_text((folder / "space.yaml").read_text() + "train.lr: 2.72e-5\n")
+    cluster.conan(
+        "tune", "space.yaml", "--storage", folder, "--name", "run", "--trials", 2, *former, cwd=folder
+    ).finish()
     assert f"checkpoint after update {expected['checkpoint']}" in (folder / "run/ray.log").read_text()
     losses = [[look["loss"] for look in trial["curve"]] for trial in summary_of(folder / "run")["trials"]]
     np.testing.assert_allclose(losses, expected["losses"], atol=1e-3)

@@ -91,7 +91,7 @@ def test_a_built_wheel_runs_the_sample_search_away_from_the_checkout(tiny_model,
     (run,) = (tmp_path / "results").glob("sample-*")
     assert summary_of(run)["best"]["params"] == {
         "pattern.type": "alpha",
-        "pattern.n": 5,
+        "pattern.n": 1,
         "pattern.k": 2,
-        "train.lr": 2.72e-5,
+        "train.lr": 5e-5,
     }

@@ -1,10 +1,10 @@
-# The search for entailment data that comes with no settings file: CONAN, from the paper's recipe.
+# The search for entailment data that comes with no settings file: CONAN, and no pattern.
 task: entailment
-model: FacebookAI/roberta-base
 search:
   trials: 20
   space:
-    pattern.type: [alpha, beta]
-    pattern.n: [1, 5, 10]
-    pattern.k: {low: 1, high: 10}
-    train.lr: {low: 5.0e-6, high: 5.0e-5, log: true}
+    pattern.type: [alpha, beta, none]
+    pattern.n: [1, 2, 5]
+    pattern.k: {low: 1, high: 5}
+    train.lr: {low: 1.5e-5, high: 1.5e-4, log: true}
+    train.epochs: [2, 4]

@@ -1,6 +1,7 @@
 """What helps accuracy: each variant of the recipe beside its control, on a part of train, and never on test."""
 
 import argparse
+import hashlib
 import json
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
+from scipy import stats
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -88,7 +90,8 @@ def train_once(variant: Variant, seed: int, rows: Rows, file: Path) -> None:
 
 
 def _file(folder: Path, variant: str, seed: int) -> Path:
-    return folder / f"{variant} {seed}.json"
+    settings = hashlib.sha256(repr(build_config(VARIANTS[variant].settings)).encode()).hexdigest()[:8]
+    return folder / f"{variant}-{settings}-{seed}.json"
 
 
 def table_row(name: str, rows: Rows, folder: Path) -> str:
@@ -113,7 +116,7 @@ def table_row(name: str, rows: Rows, folder: Path) -> str:
 
 
 def _gain(labels: np.ndarray, scores: np.ndarray, control: np.ndarray, metric: str) -> str:
-    """The mean difference on all judged rows, and its 95% interval over resamples of both rows and seeds."""
+    """The mean difference on all judged rows, and a 95% interval that allows for the choice of rows and of seeds."""
     rankings = [[Ranking(labels, one) for one in side] for side in (scores, control)]
 
     def by_seed(weights: np.ndarray | None) -> np.ndarray:
@@ -121,8 +124,12 @@ def _gain(labels: np.ndarray, scores: np.ndarray, control: np.ndarray, metric: s
         return 100 * np.subtract(ours, theirs)
 
     random, even = np.random.default_rng(0), np.full(len(labels), 1 / len(labels))
-    draws = [random.choice(by_seed(random.multinomial(len(labels), even)), len(SEEDS)).mean() for _ in range(RESAMPLES)]
-    return "{:+.1f} ({:+.1f} to {:+.1f})".format(by_seed(None).mean(), *np.percentile(draws, [2.5, 97.5]))
+    gains = by_seed(None)
+    of_rows = np.var([by_seed(random.multinomial(len(labels), even)).mean() for _ in range(RESAMPLES)])
+    of_seeds = gains.var(ddof=1) / len(SEEDS)
+    freedom = (len(SEEDS) - 1) * (1 + of_rows / of_seeds) ** 2  # Welch's, since three seeds say little of their spread
+    interval = stats.t.interval(0.95, freedom, gains.mean(), np.sqrt(of_rows + of_seeds))
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(gains.mean(), *interval)
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def start(folder: Path, options: argparse.Namespace) -> None:
 def trial(folder: Path, options: argparse.Namespace) -> None:
     """Trials of one update on two pairs: loading, scoring dev, saving and tracking are nearly all that is left."""
     _write_tiny_splits(folder)
-    settings = ["--set=train.epochs=1", "--set=search.prune=false", "--set=pattern.n=5", "--set=pattern.k=2"]
+    settings = ["--set=train.epochs=1", "--set=search.prune=false", "--set=pattern={type: alpha, n: 5, k: 2}"]
     command = [*CONAN, "tune", f"--data={folder}", f"--model={options.model}", f"--storage={folder}", "--trials=11"]
     with subprocess.Popen([*command, *settings], stdout=subprocess.PIPE, text=True) as search:
         ends = [

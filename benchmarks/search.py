@@ -54,14 +54,7 @@ def _write_search(folder: Path, options: argparse.Namespace) -> None:
         "head": "keep",
         "metric": "auc",
         "pattern": {"n": 5, "start": "random"},
-        "train": {
-            "lr": 2.72e-5,
-            "depth_decay": 1,
-            "warmup": 0,
-            "epochs": options.epochs,
-            "batch_size": 10,
-            "precision": "fp32",
-        },
+        "train": {"epochs": options.epochs, "batch_size": 10, "precision": "fp32"},
         "resources": {"device": "cpu"},
         "search": {"sampler": "grid", "space": _GRID},
     }

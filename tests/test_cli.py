@@ -137,6 +137,12 @@ def test_the_first_look_waits_longer_for_a_new_head(tiny_model, tmp_path, heads,
     assert plan.config.search.first_look == plan.first_config().search.first_look == pytest.approx(share)
 
 
+def test_a_ranked_file_gives_five_templates_unless_told_otherwise(tmp_path):
+    (tmp_path / "ranked.txt").write_text("1\t{premise} so {hypothesis}\n" * 9)
+    fixed = {"pattern.type": "text", "pattern.file": str(tmp_path / "ranked.txt")}
+    assert [read_request(s, fixed, None, False)[0].pattern.n for s in (None, {"pattern.n": 1})] == [5, 1]
+
+
 def test_train_ignores_a_files_search():
     search = read_request(None, {}, None, searching=False)[0].search
     assert (search.time_budget, search.space, search.trials) == (None, {}, 1)

@@ -45,8 +45,7 @@ ARCHITECTURES = {
 }
 PACKED = ("roberta", "bert", "xlm-roberta", "electra", "distilbert", "deberta-v3")
 # The paper's recipe, which suits a model that knows nothing.
-CONAN = {"head": "new", "pattern.n": 5, "pattern.start": "random", "train.lr": 2.72e-5, "train.depth_decay": 1}
-CONAN |= {"train.epochs": 5, "train.batch_size": 10, "train.warmup": 0}
+CONAN = {"head": "new", "pattern.n": 5, "pattern.start": "random", "train.epochs": 5, "train.batch_size": 10}
 ALL_SLOTS = [Slot(side, spaced) for side in ("premise", "hypothesis") for spaced in (False, True)]
 
 

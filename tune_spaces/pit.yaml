@@ -7,5 +7,5 @@ search:
     pattern.type: [none, alpha, beta]
     pattern.n: [1, 2, 5]
     pattern.k: {low: 1, high: 5}
-    train.lr: {low: 1.5e-5, high: 1.5e-4, log: true}
+    train.lr: {low: 5.0e-6, high: 5.0e-5, log: true}
     train.epochs: [2, 4]

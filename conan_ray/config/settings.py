@@ -14,7 +14,7 @@ ScoringPrecision = Literal["fp32", "bf16", "int8"]
 MAX_PATTERNS = 1000
 DEFAULT_TRIALS = 20
 # What a run that was stored before a setting existed did in its place.
-BEFORE_THEY_EXISTED = {"pattern.start": "random", "train.depth_decay": 1.0}
+BEFORE_THEY_EXISTED = {"pattern.start": "random"}
 
 
 class Section:
@@ -70,14 +70,13 @@ class Pattern(Section):
 class Train(Section):
     """docs/results.md has the grounds for these defaults."""
 
-    lr: float = 5e-5
-    depth_decay: float = 0.18  # the embeddings' share of the rate, which rises from layer to layer
+    lr: float = 2.72e-5
     epochs: int = 2
     batch_size: int = 16
     dropout: float = 0.1
     weight_decay: float = 1.43e-3
     schedule: Literal["linear", "constant"] = "linear"
-    warmup: float = 0.1
+    warmup: float = 0.0
     clip: float | None = 1.0
     patience: int | None = None
     evals_per_epoch: int = 1
@@ -87,7 +86,6 @@ class Train(Section):
         for name, value in (("lr", self.lr), ("clip", self.clip)):
             if value is not None and value <= 0:
                 raise UserError(f"train.{name} must be above 0, not {value}")
-        require_between("train.depth_decay", self.depth_decay, 0.001, 1)
         require_between("train.epochs", self.epochs, 0)
         require_between("train.batch_size", self.batch_size, 1)
         require_between("train.dropout", self.dropout, 0, 0.9)

@@ -18,7 +18,9 @@ def nearest_words(classifier: PairClassifier) -> list[dict[str, Any]]:
         return []
     table = F.normalize(cast(torch.Tensor, classifier.network.model.get_input_embeddings().weight), dim=1)
     words = table[: min(first, len(classifier.tokenizer))]  # a table may have spare rows
-    cosines, ids = (table[first : first + _MOST_TOKENS] @ words.T).topk(_NEIGHBOURS)
+    all_cosines = table[first : first + _MOST_TOKENS] @ words.T
+    all_cosines[:, classifier.tokenizer.all_special_ids] = -1  # the separator is where a token may have started
+    cosines, ids = all_cosines.topk(_NEIGHBOURS)
     return [
         {
             "pattern": token // k + 1,

@@ -48,14 +48,22 @@ def packed_logits(model: PreTrainedModel, batch: Batch, with_type_ids: bool) -> 
     grids = {"input_ids": batch.ids, "position_ids": batch.positions + first_position(model.config)}
     if with_type_ids:
         grids["token_type_ids"] = batch.type_ids
+    inputs = {name: grid.view(-1)[batch.cells][None] for name, grid in grids.items()}
+    if model.config.model_type == "deberta-v2":  # which without a mask looks for padding, and so waits for a GPU
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
     with packing(batch):
-        return model(**{name: grid.view(-1)[batch.cells][None] for name, grid in grids.items()}).logits
+        return model(**inputs).logits
 
 
 def _is_deberta_v3(config: PreTrainedConfig) -> bool:
-    """Version 2 has a convolution, which would run from one packed sequence into the next."""
-    relative = config.relative_attention and set(config.pos_att_type or ()) == {"c2p", "p2c"}
-    return relative and getattr(config, "share_att_key", False) and not getattr(config, "conv_kernel_size", 0)
+    longest = config.max_relative_positions if config.max_relative_positions > 0 else config.max_position_embeddings
+    return (
+        config.relative_attention
+        and set(config.pos_att_type or ()) == {"c2p", "p2c"}
+        and getattr(config, "share_att_key", False)
+        and not getattr(config, "conv_kernel_size", 0)  # version 2's would run from one sequence into the next
+        and longest >= 1.5 * getattr(config, "position_buckets", 0)  # or a bucket could exceed its distance
+    )
 
 
 def _keep_read_tokens(_: torch.nn.Module, states: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:

@@ -33,8 +33,12 @@ _LATEX_MARKS = str.maketrans(
 def write_paper_tables(measured: Mapping[str, Measured], folder: Path) -> None:
     """`measured` holds the rows that have run, by name."""
     for table, title in TITLES.items():
-        rows = [
-            cells for row in ROWS.values() if row.table == table for cells in _cells(row, measured.get(row.name, {}))
+        digits = 2 if table == "pi2nli" else 1  # as each paper has them
+        rows: list[Cells] = [
+            {name: round(cell, digits) if isinstance(cell, float) else cell for name, cell in cells.items()}
+            for row in ROWS.values()
+            if row.table == table
+            for cells in _cells(row, measured.get(row.name, {}))
         ]
         columns = [*dict.fromkeys(name for cells in rows for name in cells if name != "Notes"), "Notes"]
         flat = {name: [cells.get(name) for cells in rows] for name in columns}
@@ -42,7 +46,7 @@ def write_paper_tables(measured: Mapping[str, Measured], folder: Path) -> None:
         # On a page a note stands once, below the table.
         notes = list(dict.fromkeys(note for cells in rows for note in cells["Notes"]))
         numbered = [cells | {"Notes": ", ".join(str(notes.index(n) + 1) for n in cells["Notes"])} for cells in rows]
-        lines = [columns, *([_text(cells.get(name)) for name in columns] for cells in numbered)]
+        lines = [columns, *([_text(cells.get(name), digits) for name in columns] for cells in numbered)]
         for suffix, render in (("md", _markdown), ("tex", _latex)):
             (folder / f"{table}.{suffix}").write_text(render(title, lines, notes), encoding="utf-8")
 
@@ -51,23 +55,19 @@ def _cells(row: Row, measured: Measured) -> Iterator[Cells]:
     notes = [" ".join(note.split()) for note in (row.note, *measured.get("notes", ["Not run."])) if note]
     if not row.published:
         for kind, n, by_k in measured.get("grid") or [(None, None, [])]:
-            yield {"Type": kind, "n": n, **{f"k={k}": _rounded(score) for k, score in by_k}, "Notes": notes}
+            yield {"Type": kind, "n": n, **{f"k={k}": score for k, score in by_k}, "Notes": notes}
         return
     cells: Cells = {"Data": row.data, "Model": row.model.rpartition("/")[2], "System": row.system, "Notes": notes}
     unpublished = ("f1_deviation", "accuracy_on_positives", "accuracy_on_negatives") if row.table == "pi2nli" else ()
     for metric in (*row.published, *unpublished):
         if metric in row.published:
             cells[f"{_HEADINGS[metric]} (paper)"] = row.published[metric]
-        cells[_HEADINGS[metric]] = _rounded(measured.get("figures", {}).get(metric))
+        cells[_HEADINGS[metric]] = measured.get("figures", {}).get(metric)
     yield cells
 
 
-def _rounded(figure: float | None) -> float | None:
-    return None if figure is None else round(figure, 2)
-
-
-def _text(cell: Any) -> str:
-    return "" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+def _text(cell: Any, digits: int) -> str:
+    return "" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
 
 
 def _markdown(title: str, lines: list[list[str]], notes: list[str]) -> str:

@@ -1,13 +1,11 @@
-"""AdamW, its rate by step and by layer, and clipping."""
+"""AdamW with the papers' schedules and clipping."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from conan_ray.config.settings import Train
-from conan_ray.model.network import Network
 
 
 def learning_rate(train: Train, step: int, total_steps: int) -> float:
@@ -18,22 +16,6 @@ def learning_rate(train: Train, step: int, total_steps: int) -> float:
     return train.lr if train.schedule == "constant" else train.lr * (total_steps - step) / (total_steps - warmup)
 
 
-def rate_shares(encoder: nn.Module, depth_decay: float) -> dict[nn.Parameter, float]:
-    """Falling by one factor from the top layer's 1 to the embeddings' `depth_decay`. A pooler counts as the head."""
-    layers = list(_layers(encoder))
-    below = {p: depth_decay for name, p in encoder.named_parameters() if not name.startswith("pooler")}
-    return below | {
-        parameter: depth_decay ** (depth / len(layers))
-        for depth, layer in enumerate(reversed(layers))
-        for parameter in layer.parameters()
-    }
-
-
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    for child in module.children():
-        yield from child if isinstance(child, nn.ModuleList) else _layers(child)
-
-
 def _total_norm(gradients: list[torch.Tensor]) -> torch.Tensor:
     if gradients[0].device.type != "cpu":
         return nn.utils.get_total_norm(gradients)
@@ -42,24 +24,25 @@ def _total_norm(gradients: list[torch.Tensor]) -> torch.Tensor:
 
 
 class Optimiser:
-    def __init__(self, network: Network, train: Train, total_steps: int, scaler: torch.amp.GradScaler) -> None:
+    def __init__(self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler) -> None:
         self.steps = 0
-        self.decay = 1.0  # the factor by which an embedding with no gradient has shrunk so far
+        self.decay = 1.0  # the factor by which a weight with no gradient has shrunk so far
         self._train, self._total_steps, self._scaler = train, total_steps, scaler
         self._named = dict(network.named_parameters())
         self._parameters = list(self._named.values())
-        shares = rate_shares(network.model.base_model, train.depth_decay)
-        alike: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for name, parameter in self._named.items():
-            is_decayed = parameter.ndim > 1 and "bias" not in name  # not biases and layer norms
-            alike.setdefault((shares.get(parameter, 1), train.weight_decay * is_decayed), []).append(parameter)
-        groups = [{"params": params, "share": share, "weight_decay": decay} for (share, decay), params in alike.items()]
+        decayed = [p for name, p in network.named_parameters() if p.ndim > 1 and "bias" not in name]
+        decayed_ids = set(map(id, decayed))
+        spared = [p for p in self._parameters if id(p) not in decayed_ids]  # biases and layer norms
+        groups = [
+            {"params": decayed, "weight_decay": train.weight_decay},
+            {"params": spared, "weight_decay": 0.0},
+        ]
         self._adamw = torch.optim.AdamW(groups, lr=train.lr, eps=1e-8, fused=True)
 
     def step(self) -> None:
         rate = learning_rate(self._train, self.steps, self._total_steps)
         for group in self._adamw.param_groups:
-            group["lr"] = rate * group["share"]
+            group["lr"] = rate
         if self._scaler.is_enabled():
             self._scaler.unscale_(self._adamw)
             if self._train.clip is not None:
@@ -73,7 +56,7 @@ class Optimiser:
                 self._adamw.grad_scale = ((norm + 1e-6) / self._train.clip).clamp(min=1)  # type: ignore[attr-defined]
             self._adamw.step()
         self.steps += 1
-        self.decay *= 1 - rate * self._train.depth_decay * self._train.weight_decay
+        self.decay *= 1 - rate * self._train.weight_decay
 
     def state(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         facts = {"steps": self.steps, "decay": self.decay, "scaler": self._scaler.state_dict()}

@@ -14,8 +14,9 @@ from conan_ray.evaluation.metrics import compute_metrics
 from conan_ray.report.heatmap import heat_maps
 from conan_ray.report.papers import ROWS, Row
 from conan_ray.report.tables import Measured, write_paper_tables
-from conan_ray.storage.places import StorageError
+from conan_ray.storage.places import Place, StorageError
 from conan_ray.storage.runs import RunFolder, stated_storage, storage_place
+from conan_ray.training.events import OUT_OF_TIME
 from conan_ray.workflows.request import load_stated_pairs
 from conan_ray.workflows.submission import require_lasting
 from conan_ray.workflows.training import tune_or_train
@@ -43,8 +44,8 @@ def reproduce(
     """A row that cannot run does not stop the others. The tables hold every row that has run under this name."""
     rows = chosen_rows(patterns)
     build_config(fixed)
-    if "data" in fixed:
-        raise UserError("each row has its own data: choose rows by name, such as '*-mrpc-*'")
+    if own := [name for name in ("data", "task", "pattern.type", "pattern.n", "pattern.k") if name in fixed]:
+        raise UserError(f"each row has its own {own[0]}: choose rows by name, such as '*-mrpc-*' or '*-n5k2'")
     require_lasting("--storage", stated_storage(storage))
     stated = {row.file: read_settings(papers / row.file) for row in rows if row.file}
     reproduction = _Reproduction(RunFolder.named(storage_place(storage), name, ""), fixed, data_dir)
@@ -77,10 +78,11 @@ class _Reproduction:
     def train(self, row: Row, stated: Mapping[str, Any]) -> Measured:
         """As a search, even of one point: its seeds then run side by side, in warm actors."""
         is_grid = not row.published
-        stated, fixed = (
-            {name: value for name, value in settings.items() if is_grid or not name.startswith("search.space.")}
-            for settings in ({**stated, "data": row.data, "model": row.model}, {**self.fixed, **row.changes})
-        )
+        has_patterns = {**stated, **row.changes}["pattern.type"] != "none"
+        idle = ("search.space.",) * (not is_grid) + ("pattern.",) * (not has_patterns)
+        stated = {name: value for name, value in stated.items() if is_grid or not name.startswith("search.space.")}
+        stated |= {"data": row.data, "model": row.model}
+        fixed = {name: value for name, value in self.fixed.items() if not name.startswith(idle)} | row.changes
         name, storage = self._run_of(row.name).place.name, str(self.folder.place.parent)
         ended = tune_or_train(stated, fixed, searching=True, data_dir=self.data_dir, name=name, storage=storage)
         assert ended is not None
@@ -92,8 +94,8 @@ class _Reproduction:
             f"{name}={json.dumps(value)}" for name, value in changed.items() if not name.startswith("resources.")
         )
         notes = [*summary["data"]["notes"], *[f"Unlike in the paper: {departures}."] * bool(departures)]
-        if any(trial["status"] == "failed" or "time budget" in (trial["reason"] or "") for trial in summary["trials"]):
-            notes.append("A trial failed or ran out of time.")
+        if not _is_whole(summary):
+            notes.append("Trials failed, or the time budget or search.trials cut them short.")
         if is_grid:
             return {"notes": notes, "grid": _grid(summary)}
         test = summary["best"]["over_seeds"]["test"]
@@ -114,11 +116,15 @@ class _Reproduction:
             placement = Capacity(config.resources, 1, 0, may_grow).first_placement(1, print)
             scored = score_splits(self._run_of(row.trained_as).best, [data.splits["test"]], placement, None)
         figures = compute_metrics(data.splits["test"]["label"].to_numpy(), scored.directions[0].min(axis=1), 0)
-        notes = (self.folder.place / "rows" / f"{row.trained_as}.json").read_json("paper_row")["notes"]
+        notes = self._file_of(row.trained_as).read_json("paper_row")["notes"]
         return {"notes": [*data.notes, *notes], "figures": _in_percent(figures)}
 
     def store(self, row: Row, measured: Measured) -> None:
-        (self.folder.place / "rows" / f"{row.name}.json").write_json("paper_row", dict(measured))
+        file = self._file_of(row.name)
+        if not file.exists() or file.read_json("paper_row") != measured:  # its transfer tested another model
+            for transfer in (other for other in ROWS.values() if other.trained_as == row.name):
+                self._file_of(transfer.name).remove()
+        file.write_json("paper_row", dict(measured))
         self.write_tables()
 
     def write_tables(self) -> None:
@@ -132,8 +138,20 @@ class _Reproduction:
             for file in Path(scratch).iterdir():
                 (self.folder.place / file.name).write_bytes(file.read_bytes())
 
+    def _file_of(self, row_name: str) -> Place:
+        return self.folder.place / "rows" / f"{row_name}.json"
+
     def _run_of(self, row_name: str) -> RunFolder:
         return RunFolder(self.folder.place.parent / f"{self.folder.place.name}-{row_name}")
+
+
+def _is_whole(summary: Mapping[str, Any]) -> bool:
+    cells = [cell for grid in heat_maps(summary) for cells in grid.rows.values() for cell in cells]
+    return (
+        len(summary["best"]["seeds"]) == len(summary["settings"]["seeds"])
+        and all(trial["status"] != "failed" and trial["reason"] != OUT_OF_TIME for trial in summary["trials"])
+        and all(cell.state != "untried" for cell in cells)
+    )
 
 
 def _grid(summary: Mapping[str, Any]) -> list[Any]:

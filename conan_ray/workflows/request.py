@@ -17,6 +17,8 @@ from conan_ray.data.sources import without_secrets
 from conan_ray.errors import UserError
 from conan_ray.model.spec import ModelSpec
 
+_RANKED_TEMPLATES = 5  # of a file, unless pattern.n is stated
+
 
 def load_stated_pairs(
     config: Config, data_dir: Path | None, for_training: bool, tables: Mapping[str, pa.Table] | None = None
@@ -55,7 +57,8 @@ def read_request(
         is_sample = config.data == "sample" and task == "entailment"
         packaged = read_settings(packaged_space("sample" if is_sample else task))
         stated = {name: value for name, value in packaged.items() if name.removeprefix("search.space.") not in kept}
-    config = build_config(kept | stated, fixed)
+    ranked = {"pattern.n": _RANKED_TEMPLATES} if config.pattern.file else {}
+    config = build_config(kept | ranked | stated, fixed)
     search = config.search
     if not searching:
         budget = search.time_budget if "search.time_budget" in fixed else None

@@ -74,6 +74,7 @@ def test_tokens_that_start_from_the_separator_keep_their_own_noise(tiny_model, a
     first = near.spec.first_pattern_token
     torch.testing.assert_close(table[first:], noise[first:] + table[near.tokenizer.sep_token_id])
     assert len(table[first:].unique(dim=0)) == 10
+    assert near.tokenizer.sep_token not in {word for token in nearest_words(near) for word, _ in token["nearest"]}
 
 
 def test_a_pattern_token_that_copies_a_word_is_nearest_to_it(saved):

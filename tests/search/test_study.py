@@ -86,7 +86,7 @@ def test_one_seed_gives_one_search_however_often_it_is_reopened(tmp_path_factory
 
     unbroken = points(tmp_path_factory.mktemp("a"), 9)
     assert len(unbroken) == 9
-    assert unbroken[0]["train.lr"] == 5e-5
+    assert unbroken[0]["train.lr"] == 2.72e-5
     assert points(tmp_path_factory.mktemp("b"), 3, 7, 9) == unbroken
     assert points(tmp_path_factory.mktemp("c"), 9, seed=1)[1:] != unbroken[1:]
 

@@ -23,7 +23,7 @@ from tests.tiny import learnable_pairs, make_classifier, make_config
 SPACE = """
 data: words
 metric: roc_auc
-train: {epochs: 15, batch_size: 10, warmup: 0, depth_decay: 1, precision: fp32}
+train: {epochs: 15, batch_size: 10, precision: fp32}
 pattern: {n: 2}
 resources: {workers: 2, checkpoint_every: 0.5}
 search: {sampler: grid, keep_checkpoints: 1, space: {train.lr: [1.0e-3, 1.0e-9]}}

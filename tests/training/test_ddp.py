@@ -58,7 +58,7 @@ def test_three_ranks_train_what_one_does(tiny_model, tmp_path):
     exact = {"train__dropout": 0, "train__epochs": 2, "train__batch_size": 10}
     cases = [
         (make_config(tiny_model(), **exact), (43, 14)),
-        (make_config(tiny_model(), pattern__n=1, **exact), (2, 2)),  # fewer rows than ranks
+        (make_config(tiny_model("deberta-v3"), pattern__n=1, **exact), (2, 2)),  # fewer rows than ranks
         (make_config(tiny_model("xlnet"), task="paraphrase", pattern__type="none", **exact), (21, 8)),
     ]
     context = torch.multiprocessing.get_context("forkserver")

@@ -48,16 +48,18 @@ def test_a_gpu_trains_what_a_cpu_does(tiny_model, tmp_path, replays, architectur
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_mixed_precision_learns_and_one_seed_gives_one_result(tiny_model, precision):
-    config = make_config(tiny_model(), train__precision=precision, train__lr=3e-3)
+@pytest.mark.parametrize("architecture", ["roberta", "deberta-v3"])
+def test_mixed_precision_learns_and_one_seed_gives_one_result(tiny_model, architecture, precision):
+    config = make_config(tiny_model(architecture), train__precision=precision, train__lr=3e-3)
     (first, outcome), (again, _) = (trained_on("cuda", config, train_rows=120) for _ in range(2))
     assert outcome.precision == resolve_precision(precision, torch.device("cuda"))
     assert outcome.best.metrics["roc_auc"] > 0.95
     np.testing.assert_array_equal(first.score(PAIRS), again.score(PAIRS))
 
 
-def test_a_replayed_step_draws_new_dropout_masks_and_never_waits_for_the_gpu(tiny_model, replays):
-    config = make_config(tiny_model(), train__precision="auto", train__lr=1e-30)
+@pytest.mark.parametrize("architecture", ["roberta", "deberta-v3"])
+def test_a_replayed_step_draws_new_dropout_masks_and_never_waits_for_the_gpu(tiny_model, architecture, replays):
+    config = make_config(tiny_model(architecture), train__precision="auto", train__lr=1e-30)
     classifier = make_classifier(config)
     classifier.network.to("cuda")
     data = training_data(classifier)

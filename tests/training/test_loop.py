@@ -30,20 +30,13 @@ def textbook_training(config):
     """The paper's recipe with stock parts: padded, the whole table, torch's own clipping and schedule."""
     classifier = make_classifier(config, plain=True)
     network, train, data = classifier.network.train(), config.train, training_data(classifier)
-
-    def share(name):
-        """Of the tiny models' two layers, the upper has the whole rate."""
-        if "embed" in name or ".shared." in name or "encoder.LayerNorm" in name:
-            return train.depth_decay
-        return train.depth_decay**0.5 if ".layer.0." in name or "encoder.layers.0." in name else 1
-
+    spared = {name for name, _ in network.named_parameters() if "bias" in name or "norm" in name.lower()}
     groups = [
         {
-            "params": [parameter],
-            "lr": train.lr * share(name),
-            "weight_decay": 0.0 if "bias" in name or "norm" in name.lower() else train.weight_decay,
+            "params": [p for name, p in network.named_parameters() if (name in spared) == is_spared],
+            "weight_decay": decay,
         }
-        for name, parameter in network.named_parameters()
+        for is_spared, decay in ((True, 0.0), (False, train.weight_decay))
     ]
     optimiser = torch.optim.AdamW(groups, lr=train.lr)
     steps = list(global_batches(data, pattern_groups(classifier.templates), train.batch_size, 0, 0))
@@ -60,13 +53,11 @@ def textbook_training(config):
 
 
 @pytest.mark.parametrize("architecture", ["roberta", "bert", "distilbert", "deberta-v3", "bart"])
-@pytest.mark.parametrize(("token_budget", "depth_decay"), [(2048, 1), (150, 0.25)])
-def test_weights_after_some_updates_match_the_textbook_recipe(
-    tiny_model, monkeypatch, architecture, token_budget, depth_decay
-):
+@pytest.mark.parametrize("token_budget", [2048, 150])
+def test_weights_after_some_updates_match_the_textbook_recipe(tiny_model, monkeypatch, architecture, token_budget):
     monkeypatch.setitem(batch_module.TOKEN_BUDGET, "cpu", token_budget)
     settings = {"train__dropout": 0, "train__weight_decay": 2.0, "train__clip": 0.05, "train__epochs": 1}
-    config = make_config(tiny_model(architecture), pattern__n=7, train__depth_decay=depth_decay, **settings)
+    config = make_config(tiny_model(architecture), pattern__n=7, **settings)
     torch.testing.assert_close(weights_of(trained(config)[0]), weights_of(textbook_training(config)), atol=2e-5, rtol=0)
 
 
@@ -162,7 +153,7 @@ def test_an_epoch_sees_every_pair_with_every_pattern_once(tiny_model, monkeypatc
 def test_the_rate_warms_up_and_falls_to_zero():
     rates = [learning_rate(Train(lr=8, warmup=0.2), step, 10) for step in range(10)]
     assert rates == [4, 8, 8, 7, 6, 5, 4, 3, 2, 1]
-    assert learning_rate(Train(lr=8, warmup=0, schedule="constant"), 9, 10) == 8
+    assert learning_rate(Train(lr=8, schedule="constant"), 9, 10) == 8
 
 
 def test_antipatterns_train_on_the_flipped_label_and_have_their_own_mean(tiny_model):

@@ -15,7 +15,7 @@ from tests.tiny import learnable_pairs
 
 SPACE = """
 metric: roc_auc
-train: {epochs: 4, lr: 3.0e-3, batch_size: 10, warmup: 0, depth_decay: 1, precision: fp32}
+train: {epochs: 4, lr: 3.0e-3, batch_size: 10, precision: fp32}
 pattern: {n: 2, start: random}
 search:
   sampler: grid
@@ -175,8 +175,7 @@ def test_a_run_that_the_first_release_stored_opens_and_goes_on(cluster, tmp_path
     conan("report", folder / "run").finish()
     assert "The winner: trial 0" in (folder / "run/report.html").read_text()
 
-    former = settings(head="new", pattern__start="random", train__depth_decay=1, train__warmup=0, train__batch_size=10)
-    (folder / "space.yaml").write_text((folder / "space.yaml").read_text() + "train.lr: 2.72e-5\n")
+    former = settings(head="new", pattern__start="random", train__batch_size=10)
     cluster.conan(
         "tune", "space.yaml", "--storage", folder, "--name", "run", "--trials", 2, *former, cwd=folder
     ).finish()

@@ -93,5 +93,5 @@ def test_a_built_wheel_runs_the_sample_search_away_from_the_checkout(tiny_model,
         "pattern.type": "alpha",
         "pattern.n": 1,
         "pattern.k": 2,
-        "train.lr": 5e-5,
+        "train.lr": 2.72e-5,
     }

@@ -13,7 +13,6 @@ seeds: [0]
 pattern: {type: alpha, n: 5, k: 2, layout: separate, start: random}
 train:
   lr: 4.55e-6
-  depth_decay: 1
   epochs: 5
   batch_size: 4
   dropout: 0.1

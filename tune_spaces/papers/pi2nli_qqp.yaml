@@ -13,7 +13,6 @@ seeds: [0, 1, 2, 3, 4]
 pattern: {type: none}
 train:
   lr: 1.0e-5
-  depth_decay: 1
   epochs: 100  # the paper has no limit; patience ends the run
   batch_size: 32
   dropout: 0.1

@@ -8,4 +8,4 @@ search:
     pattern.type: [alpha, beta]
     pattern.n: [1, 2, 5]
     pattern.k: {low: 1, high: 4}
-    train.lr: {low: 1.5e-5, high: 1.5e-4, log: true}
+    train.lr: {low: 1.0e-5, high: 6.0e-5, log: true}

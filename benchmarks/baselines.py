@@ -82,18 +82,16 @@ def score_recipe(work: Work) -> Round:
 
 
 def score_cross_encoder(work: Work) -> Round:
-    from sentence_transformers import CrossEncoder
-
-    model = CrossEncoder(work.model, device=work.device, max_length=_LENGTH)
+    model = _cross_encoder(work, _LENGTH)
     rounds = [[(pair["premise"], pair["hypothesis"]) for pair in table.to_pylist()] for table in work.rounds]
     return lambda number: model.predict(rounds[number], show_progress_bar=False)
 
 
 def train_cross_encoder(work: Work) -> Round:
     from datasets import Dataset
-    from sentence_transformers.cross_encoder import CrossEncoder, CrossEncoderTrainer, CrossEncoderTrainingArguments
+    from sentence_transformers.cross_encoder import CrossEncoderTrainer, CrossEncoderTrainingArguments
 
-    model = CrossEncoder(work.model, device=work.device, max_length=_PI2NLI_LENGTH)
+    model = _cross_encoder(work, _PI2NLI_LENGTH)
     arguments = CrossEncoderTrainingArguments(
         tempfile.gettempdir(),
         num_train_epochs=1,
@@ -109,6 +107,13 @@ def train_cross_encoder(work: Work) -> Round:
     rounds = [Dataset(table.select(["premise", "hypothesis", "label"])) for table in work.rounds]
     trainers = [CrossEncoderTrainer(model, arguments, rows) for rows in rounds]
     return lambda number: trainers.pop(0).train()  # dropped after its round, with its optimiser
+
+
+def _cross_encoder(work: Work, max_length: int) -> Any:
+    from sentence_transformers import CrossEncoder
+
+    # Or it would take the precision that the checkpoint is stored in.
+    return CrossEncoder(work.model, device=work.device, max_length=max_length, model_kwargs={"dtype": torch.float32})
 
 
 def load_stock(work: Work) -> tuple[Any, Any]:

@@ -47,12 +47,12 @@ def spool_unlabelled(source: str, columns: Columns, folder: Path) -> Unlabelled:
         raise UserError(f"{source} has no rows")
     schema = _common_schema([rows.table.schema for rows in reversed(chunks)])
     count = unscorable = 0
-    row_files, pair_files, parts = [], [], set()
-    for rows in chunks:
-        parts |= set(find_sentences(rows.table.column_names, columns, file_of(rows)).texts) & set(PART_COLUMNS)
+    row_files, pair_files = [], []
+    found = [find_sentences(rows.table.column_names, columns, file_of(rows)) for rows in chunks]
+    parts = {name for sentences in found for name in sentences.texts} & set(PART_COLUMNS)
     while chunks:
         rows = chunks.pop()
-        pairs = read_sentences(rows, find_sentences(rows.table.column_names, columns, file_of(rows)))
+        pairs = read_sentences(rows, found.pop())
         for part in sorted(parts - set(pairs.column_names)):  # shards may differ in their parts
             pairs = pairs.append_column(part, pa.repeat("", len(pairs)))
         lacks = [pc.equal(pairs[side], "").to_numpy() for side in SIDES]

@@ -18,10 +18,10 @@ class ServedClassifier:
 
     def predict(self, model_input: pd.DataFrame) -> pd.DataFrame:
         try:
-            scores = self._classifier.score(model_input)
             for side in (side for side in SIDES if side in model_input):  # text patterns may read only parts
-                if (blank := np.flatnonzero(model_input[side].map(str.strip) == "")).size:
+                if (blank := np.flatnonzero(model_input[side].astype(str).str.strip() == "")).size:
                     raise UserError(f"row {blank[0]}: {side} must be a sentence, and is empty")
+            scores = self._classifier.score(model_input)
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return pd.DataFrame({"score": scores, "prediction": (scores > self._classifier.threshold).astype("int64")})

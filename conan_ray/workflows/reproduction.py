@@ -11,7 +11,7 @@ from typing import Any
 from conan_ray.config.loading import build_config, read_settings
 from conan_ray.errors import UserError
 from conan_ray.evaluation.metrics import compute_metrics
-from conan_ray.report.heatmap import heat_maps
+from conan_ray.report.heatmap import HeatMap, heat_maps
 from conan_ray.report.papers import ROWS, Row
 from conan_ray.report.tables import Measured, write_paper_tables
 from conan_ray.storage.places import Place, StorageError
@@ -86,21 +86,7 @@ class _Reproduction:
         name, storage = self._run_of(row.name).place.name, str(self.folder.place.parent)
         ended = tune_or_train(stated, fixed, searching=True, data_dir=self.data_dir, name=name, storage=storage)
         assert ended is not None
-        summary = ended[1]
-        changed = {
-            name: value for name, value in fixed.items() if name not in row.changes and value != stated.get(name)
-        }
-        departures = ", ".join(
-            f"{name}={json.dumps(value)}" for name, value in changed.items() if not name.startswith("resources.")
-        )
-        notes = [*summary["data"]["notes"], *[f"Unlike in the paper: {departures}."] * bool(departures)]
-        if not _is_whole(summary):
-            notes.append("Trials failed, or the time budget or search.trials cut them short.")
-        if is_grid:
-            return {"notes": notes, "grid": _grid(summary)}
-        test = summary["best"]["over_seeds"]["test"]
-        figures = {metric: over["mean"] for metric, over in test.items()} | {"f1_deviation": test["f1"]["deviation"]}
-        return {"notes": notes, "figures": _in_percent(figures)}
+        return _measured(ended[1], _departures(fixed, stated | row.changes), is_grid)
 
     def transfer(self, row: Row) -> Measured:
         from conan_ray.cluster.capacity import Capacity
@@ -145,8 +131,29 @@ class _Reproduction:
         return RunFolder(self.folder.place.parent / f"{self.folder.place.name}-{row_name}")
 
 
-def _is_whole(summary: Mapping[str, Any]) -> bool:
-    cells = [cell for grid in heat_maps(summary) for cells in grid.rows.values() for cell in cells]
+def _departures(fixed: Mapping[str, Any], papers_own: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={json.dumps(value)}"
+        for name, value in fixed.items()
+        if value != papers_own.get(name) and not name.startswith("resources.")
+    )
+
+
+def _measured(summary: Mapping[str, Any], departures: str, is_grid: bool) -> Measured:
+    notes, grids = list(summary["data"]["notes"]), heat_maps(summary)
+    if departures:
+        notes.append(f"Unlike in the paper: {departures}.")
+    if not _is_whole(summary, grids):
+        notes.append("Trials failed, or the time budget or search.trials cut them short.")
+    if is_grid:
+        return {"notes": notes, "grid": _grid_rows(grids)}
+    test = summary["best"]["over_seeds"]["test"]
+    figures = {metric: over["mean"] for metric, over in test.items()} | {"f1_deviation": test["f1"]["deviation"]}
+    return {"notes": notes, "figures": _in_percent(figures)}
+
+
+def _is_whole(summary: Mapping[str, Any], grids: Sequence[HeatMap]) -> bool:
+    cells = [cell for grid in grids for cells in grid.rows.values() for cell in cells]
     return (
         len(summary["best"]["seeds"]) == len(summary["settings"]["seeds"])
         and all(trial["status"] != "failed" and trial["reason"] != OUT_OF_TIME for trial in summary["trials"])
@@ -154,10 +161,10 @@ def _is_whole(summary: Mapping[str, Any]) -> bool:
     )
 
 
-def _grid(summary: Mapping[str, Any]) -> list[Any]:
+def _grid_rows(grids: Sequence[HeatMap]) -> list[Any]:
     return [
         (grid.pattern_type, n, list(_in_percent({k: c.score for k, c in zip(grid.ks, cells, strict=True)}).items()))
-        for grid in heat_maps(summary)
+        for grid in grids
         for n, cells in grid.rows.items()
     ]
 

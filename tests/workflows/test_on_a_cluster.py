@@ -144,7 +144,7 @@ with ray_session():
     trials.to_csv(f"{storage}/trials.csv")
     splits = datasets.Dataset(pairs).train_test_split(50, seed=0)
     further = {"train.lr": 1e-12, "train.epochs": 1}
-    conan_ray.tune(data=splits, model=f"{storage}/a/best", storage=storage, name="b", trials=1, settings=further)
+    conan_ray.train(data=splits, model=f"{storage}/a/best", storage=storage, name="b", settings=further)
     assert ray.get_runtime_context().get_job_id() == job
 """
     command = cluster.python(program, tiny_model(), tmp_path).finish()

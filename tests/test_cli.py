@@ -126,14 +126,22 @@ def test_a_number_of_patterns_is_refused_where_there_would_be_none():
 
 
 @pytest.mark.parametrize(
-    ("heads", "batch_size", "share"),
-    [(["auto"], 1, 1 / 3), (["auto"], 16, 0.5), (["auto", "new"], 2, 300 / 640), (["new"], 16, 1)],
+    ("heads", "batch_size", "looks", "share"),
+    [
+        (["auto"], 1, 1, 1 / 3),
+        (["auto"], 1, 9, 1 / 9),
+        (["auto"], 16, 1, 0.5),
+        (["auto", "new"], 2, 9, 300 / 640),
+        (["new"], 16, 1, 1),
+    ],
 )
-def test_the_first_look_waits_longer_for_a_new_head(tiny_model, tmp_path, heads, batch_size, share):
+def test_the_first_look_waits_longer_for_a_new_head(tiny_model, tmp_path, heads, batch_size, looks, share):
     for split, rows in {"train": 640, "dev": 20, "test": 20}.items():
         pyarrow.csv.write_csv(learnable_pairs(rows, seed=rows), tmp_path / f"{split}.csv")
     fixed = {"data": str(tmp_path), "model": tiny_model(classes=("no", "entailment")), "train.batch_size": batch_size}
-    plan = make_plan(*read_request({"search.space.head": heads}, fixed, None, searching=True))
+    plan = make_plan(
+        *read_request({"search.space.head": heads, "train.evals_per_epoch": looks}, fixed, None, searching=True)
+    )
     assert plan.config.search.first_look == plan.first_config().search.first_look == pytest.approx(share)
 
 

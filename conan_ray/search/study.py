@@ -62,7 +62,7 @@ class Study:
         self._space, config = space, space.config
         self._journal = Journal(folder)
         self._storage = JournalStorage(self._journal)
-        first_look = int(_TICKS_PER_EPOCH * min(config.search.first_look or 1, 1 / config.train.evals_per_epoch))
+        first_look = int(_TICKS_PER_EPOCH * (config.search.first_look or 1))
         self._study = optuna.create_study(
             storage=self._storage,
             study_name="search",

@@ -20,7 +20,7 @@ from conan_ray.training.events import TrialRecord
 
 # These change how much is run, or where, and so may differ when a search goes on.
 _NOT_THE_EXPERIMENT = ("resources.", "search.trials", "search.time_budget", "search.keep_checkpoints")
-# Sooner than this, dev shows a model's start and not what it learns. After 30 updates a new head's score is luck.
+# Sooner than this, dev shows a model's start and not what it learns. After 32 updates a new head's score is luck.
 _FIRST_LOOK_EPOCHS, _FIRST_LOOK_UPDATES = 1 / 3, {"keep": 20, "new": 150}
 
 
@@ -101,7 +101,9 @@ def make_plan(config: Config, data: PairData, earlier: Mapping[str, Any] | None 
 
 def _first_look(space: Space, train_rows: int) -> float:
     updates = max(_FIRST_LOOK_UPDATES[space.settings_at(corner)["head"]] for corner in space.corners("model", "head"))
-    return min(max(updates * space.config.train.batch_size / train_rows, _FIRST_LOOK_EPOCHS), 1)
+    train = space.config.train
+    earliest = min(_FIRST_LOOK_EPOCHS, 1 / train.evals_per_epoch)
+    return min(max(updates * train.batch_size / train_rows, earliest), 1)
 
 
 def _count_trials(space: Space) -> int:

@@ -107,6 +107,14 @@ def test_weak_trials_are_pruned_and_a_trial_counts_by_its_best_epoch(tmp_path, p
     assert (ranked(records)[0].number, ranked(records)[0].best.epoch) == (0, 2)
 
 
+def test_a_look_before_the_first_look_prunes_nothing(tmp_path):
+    study = open_study(tmp_path, WITH_RATE, train__evals_per_epoch=4, search__first_look=0.6)
+    for value, last in ((0.9, Verdict.CONTINUE), (0.1, Verdict.PRUNE)):
+        number = study.next_trial()
+        verdicts = [study.evaluated(number, evaluation(epoch, value), is_last=False) for epoch in (0.25, 0.5, 0.75)]
+        assert verdicts == [Verdict.CONTINUE, Verdict.CONTINUE, last]
+
+
 def test_an_interrupted_trial_runs_again_and_a_failed_one_does_not(tmp_path):
     study = open_study(tmp_path, WITH_RATE, 3)
     study.failed(study.next_trial(), "no good")

@@ -32,7 +32,7 @@ _DATA_HELP = "sample, a benchmark's name, a file, a folder of train, dev and tes
 SettingsFile = Annotated[Path | None, Argument(metavar="[FILE.yaml]", help="Settings; by default the packaged ones.")]
 Data = Annotated[str | None, Option(help=_DATA_HELP)]
 DataDir = Annotated[Path | None, Option(help="The folder that holds one folder per benchmark.")]
-Task = Annotated[str | None, Option(help="entailment or paraphrase, where the data does not tell.")]
+Task = Annotated[str | None, Option(help="entailment or paraphrase. By default what the columns' names tell.")]
 BaseModel = Annotated[
     str | None, Option(help="The pretrained encoder: a Hugging Face id or a folder, or a saved model to train on.")
 ]

@@ -15,7 +15,6 @@ from transformers.utils import logging as transformers_logging
 from conan_ray.config.settings import Precision, ScoringPrecision
 from conan_ray.config.text import PART_COLUMNS, SIDES
 from conan_ray.errors import UserError
-from conan_ray.model.batch import under_budget
 from conan_ray.model.classes import class_names, combine_patterns
 from conan_ray.model.int8 import quantise
 from conan_ray.model.network import Network
@@ -134,17 +133,11 @@ class PairClassifier:
         ]
         # A total order, so that batches, and with them rounding, don't depend on the order of the input.
         distinct = sorted(set(sequences), key=lambda sequence: (len(sequence.ids), sequence))
-        lengths = [len(sequence.ids) for sequence in distinct]
-        pairs_per_token = len(tokens) / sum(lengths)
-        device = self.network.device
-        logits = []
-        with autocast(precision, device):
-            for run in under_budget(lengths, self.network.token_budget):
-                logits.append(self.network(self.network.collate(distinct[run])))
-                if on_scored:
-                    on_scored(sum(lengths[run]) * pairs_per_token)
+        pairs_per_token = len(tokens) / sum(len(sequence.ids) for sequence in distinct)
+        with autocast(precision, self.network.device):
+            logits = self.network.logits(distinct, lambda done: on_scored and on_scored(done * pairs_per_token))
         position = {sequence: index for index, sequence in enumerate(distinct)}
-        in_order = torch.cat(logits).cpu().view(len(distinct), -1)[[position[sequence] for sequence in sequences]]
+        in_order = logits.cpu().view(len(distinct), -1)[[position[sequence] for sequence in sequences]]
         anti = np.array([template.anti for template in self.templates for _ in range(template.outputs)])
         by_direction = in_order.view(len(tokens), -1, len(anti), len(self.classes))
         return combine_patterns(by_direction, self.classes.index("entailment"), anti)

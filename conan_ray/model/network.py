@@ -1,13 +1,13 @@
 """A Hugging Face sequence classifier as a function from token sequences to logits."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from conan_ray.model.batch import PADDING, TOKEN_BUDGET, Batch, collate
+from conan_ray.model.batch import PADDING, TOKEN_BUDGET, Batch, collate, under_budget
 from conan_ray.model.kernels import use_fast_layers
 from conan_ray.model.packed import can_pack, enable_packing, packed_logits
 from conan_ray.model.patterns import TokenSequence
@@ -41,12 +41,35 @@ class Network(nn.Module):
 
     @property
     def token_budget(self) -> int:
-        """Tokens in one pass. Training lowers it where memory runs out."""
+        """Tokens in one pass."""
         return self._lowered_budget or TOKEN_BUDGET[self.device.type]
 
     @token_budget.setter
     def token_budget(self, tokens: int) -> None:
         self._lowered_budget = tokens
+
+    def halve_token_budget(self, lengths: Sequence[int]) -> bool:
+        """After memory ran out on sequences of these lengths. False where each already had a pass of its own."""
+        if self.token_budget <= min(lengths):
+            return False
+        self.token_budget = min(self.token_budget, sum(lengths)) // 2
+        return True
+
+    def logits(self, sequences: Sequence[TokenSequence], on_tokens: Callable[[int], object]) -> torch.Tensor:
+        """Of sequences that are sorted by length, in passes that fit the memory."""
+        lengths, passes, start = [len(sequence.ids) for sequence in sequences], [], 0
+        while start < len(sequences):
+            size = next(under_budget(lengths[start : start + self.token_budget], self.token_budget)).stop
+            run = slice(start, start + size)
+            try:
+                passes.append(self(self.collate(sequences[run])))
+            except torch.OutOfMemoryError:
+                if not self.halve_token_budget(lengths[run]):
+                    raise
+            else:
+                start += size
+                on_tokens(sum(lengths[run]))
+        return torch.cat(passes)
 
     def collate(self, sequences: Sequence[TokenSequence]) -> Batch:
         """Sizes are rounded up, since oneDNN compiles a kernel, and CUDA captures a graph, for each new shape."""
@@ -67,12 +90,12 @@ class Network(nn.Module):
 
 def gpu_shape(lengths: Sequence[int]) -> tuple[int, int]:
     """The padded length and the packed tokens of a batch."""
-    return coarse(max(lengths), least_step=16), coarse(sum(lengths), least_step=64)
+    return coarse(max(lengths), least_step=32), coarse(sum(lengths), least_step=256)
 
 
 def coarse(size: int, least_step: int) -> int:
-    """`size` rounded up to one of eight values per doubling."""
-    step = max(2 ** (size.bit_length() - 4), least_step)
+    """`size` rounded up to one of four values per doubling."""
+    step = max(2 ** (size.bit_length() - 3), least_step)
     return size + -size % step
 
 

@@ -45,6 +45,25 @@ def test_each_architecture_trains_saves_and_reloads(tiny_model, tmp_path, archit
     np.testing.assert_allclose(one_by_one, scores, atol=1e-5)
 
 
+def test_scoring_goes_on_in_smaller_passes_where_memory_runs_out(saved):
+    classifier, pairs, done, sizes = PairClassifier.from_pretrained(saved, "cpu"), learnable_pairs(30), [], []
+    expected = classifier.score(pairs)
+
+    def as_on_a_small_card(network, arguments):
+        sizes.append(len(arguments[0].cells))
+        if sizes[-1] > room:
+            raise torch.OutOfMemoryError
+
+    classifier.network.register_forward_pre_hook(as_on_a_small_card)
+    room = 200
+    np.testing.assert_allclose(classifier.score(pairs, done.append), expected, atol=1e-5)
+    assert max(sizes) > room
+    assert sum(done) == pytest.approx(len(pairs))
+    room = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        classifier.score(pairs)
+
+
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_lower_precisions_move_scores_a_little(tiny_model, tmp_path, architecture, precision):

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -10,9 +10,9 @@ WITH_SERVICES := PATH="$$PATH:$(SERVICES)/bin"
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml infra/constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+$(INSTALLED): .python-version pyproject.toml infra/constraints.txt
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed: install it, or name it with make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[dev,server]'
 	touch $@
 

@@ -14,9 +14,9 @@ from benchmarks.work import Round, Work
 _PATTERNS_PER_ITEM = 5
 _PI2NLI_LENGTH, _LENGTH = 156, 256  # its recipe's, and our default
 
-Pair = dict[str, Any]
+type Pair = dict[str, Any]
 # For some pairs and patterns, the inputs of each forward pass.
-Encode = Callable[[Any, Work, list[Pair], range], list[Any]]
+type Encode = Callable[[Any, Work, list[Pair], range], list[Any]]
 
 
 def as_the_authors(tokenizer: Any, work: Work, pairs: list[Pair], patterns: range) -> list[Any]:

@@ -18,5 +18,5 @@ class Work:
 
 
 # A contender does its set-up and tokenising, and returns what is timed: one round, by its number.
-Round = Callable[[int], object]
-Contender = Callable[[Work], Round]
+type Round = Callable[[int], object]
+type Contender = Callable[[Work], Round]

@@ -239,7 +239,7 @@ def _fixed(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     return with_options(parse_assignments(assignments or ()), **options)
 
 
-def _data_config(assignments: list[str] | None, data: str, *also: str) -> "Config":
+def _data_config(assignments: list[str] | None, data: str, *also: str) -> Config:
     from conan_ray.config.loading import build_config
 
     fixed = _fixed(assignments, data=data)

@@ -1,6 +1,6 @@
 # One image for the Ray head, its workers and the MLflow server. From the checkout's root:
 #   docker build -f infra/Dockerfile -t conan-ray:0.1.0 .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # wget is for health probes, KubeRay's among them, and socat for the S3 relay in compose.yaml.
 # A volume mounted on .cache takes that folder's owner.

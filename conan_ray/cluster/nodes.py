@@ -46,7 +46,7 @@ def require_visible(file: Place) -> None:
         )
 
 
-def fetch_on_every_node(models: Iterable["Pretrained"]) -> None:
+def fetch_on_every_node(models: Iterable[Pretrained]) -> None:
     """Once per node, and not by all of its workers at once."""
     nodes = _other_working_nodes()
     for model in models:

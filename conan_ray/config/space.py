@@ -11,7 +11,7 @@ from conan_ray.config.loading import build_config, require_known, settings_of
 from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
 
-Point = dict[str, Any]
+type Point = dict[str, Any]
 
 MAX_GRID_POINTS = 100_000
 _SEARCHABLE = ("task", "model", "head", "max_length", "pattern", "train")
@@ -30,7 +30,7 @@ class Range:
         return isinstance(value, int | float) and self.low <= value <= self.high
 
 
-Dimension = tuple[Any, ...] | Range
+type Dimension = tuple[Any, ...] | Range
 
 
 class Space:

@@ -10,7 +10,7 @@ from conan_ray.config.text import PART_COLUMNS
 from conan_ray.data.formats.rows import missing_columns_error
 from conan_ray.errors import UserError
 
-Names = tuple[str, ...]
+type Names = tuple[str, ...]
 
 # In order of preference, each with the task that it tells.
 SENTENCE_NAMES: dict[tuple[str | Names, str | Names], Task | None] = {

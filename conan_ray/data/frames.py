@@ -32,5 +32,5 @@ def _as_table(data: Any) -> pa.Table:
 def _as_array(column: Any) -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, as a spreadsheet's column has
+    except pa.ArrowException, OverflowError:  # mixed types, as a spreadsheet's column has
         return to_text_array(column.where(column.notna(), None).tolist())

@@ -114,7 +114,7 @@ class PairReader:
         indices = np.flatnonzero(left_out.to_numpy())
         if len(indices):
             self.left_out[why] += len(indices)
-            self.first_left_out.setdefault(why, rows.place(indices[0]))
+            self.first_left_out.setdefault(why, rows.place(int(indices[0])))
 
 
 def _without_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -28,7 +28,7 @@ class Resampled:
         """95%, by percentiles."""
         return {name: _interval(draws) for name, draws in self._draws.items()}
 
-    def lead_over(self, other: "Resampled") -> dict[str, dict[str, Any]]:
+    def lead_over(self, other: Resampled) -> dict[str, dict[str, Any]]:
         """A paired test: per metric the difference, its interval, and a two-sided p."""
         leads = {}
         for name, draws in self._draws.items():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from conan_ray.config.settings import Task
 from conan_ray.evaluation.metrics import best_threshold
 
-Scorer = Callable[[pa.Table], np.ndarray]
+type Scorer = Callable[[pa.Table], np.ndarray]
 
 _WORD = re.compile(r"\w+")
 _MOST_TRAIN_ROWS = 100_000

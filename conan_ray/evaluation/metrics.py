@@ -2,7 +2,7 @@
 
 import numpy as np
 
-Metrics = dict[str, float | None]
+type Metrics = dict[str, float | None]
 
 
 class Ranking:

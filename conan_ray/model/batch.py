@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     sources: torch.Tensor  # [sequences * length], each computed cell's place among the tokens
     reads: torch.Tensor  # [outputs], the tokens that the head reads
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(send(tensor, device) for tensor in self))
 
 

@@ -27,7 +27,7 @@ from conan_ray.storage.places import Place
 # Sequences that are built, deduplicated and sorted together. Bounds memory on any number of pairs.
 _SEQUENCES_PER_CHUNK = 50_000
 
-OnScored = Callable[[float], object]
+type OnScored = Callable[[float], object]
 
 
 class PairClassifier:
@@ -47,7 +47,7 @@ class PairClassifier:
     @classmethod
     def from_pretrained(
         cls, folder: str | Path, device: str | None = None, precision: ScoringPrecision = "fp32"
-    ) -> "PairClassifier":
+    ) -> PairClassifier:
         """Load a saved model, from a folder or a URI, onto `device`: by default a GPU, if there is one."""
         if precision not in get_args(ScoringPrecision):
             raise UserError(f"precision must be {' or '.join(get_args(ScoringPrecision))}, not {precision!r}")

@@ -46,7 +46,7 @@ class Template:
     def fixed_ids(self) -> list[int]:
         return [token for piece, _ in self.pieces if not isinstance(piece, Slot) for token in piece]
 
-    def swapped(self) -> "Template":
+    def swapped(self) -> Template:
         pieces = ((piece.swapped() if isinstance(piece, Slot) else piece, kind) for piece, kind in self.pieces)
         return replace(self, pieces=tuple(pieces))
 

@@ -29,7 +29,7 @@ class ModelSpec:
     data_digest: str | None = None
 
     @classmethod
-    def read(cls, folder: Path) -> "ModelSpec":
+    def read(cls, folder: Path) -> ModelSpec:
         try:
             saved = unstamped("model", json.loads((folder / MODEL_MANIFEST).read_bytes()), folder)
         except (OSError, json.JSONDecodeError, UnicodeError) as error:
@@ -39,7 +39,7 @@ class ModelSpec:
         return cls(pattern=Pattern(**pattern), **saved)
 
     @classmethod
-    def of(cls, model: str) -> "ModelSpec | None":
+    def of(cls, model: str) -> ModelSpec | None:
         """None for a checkpoint that is not one of ours."""
         folder = local_folder(model)
         return cls.read(folder) if (folder / MODEL_MANIFEST).is_file() or (folder / "run.json").is_file() else None

@@ -22,7 +22,7 @@ class Slot(NamedTuple):
     def name(self) -> str:
         return f"{self.column}_ids_spaced" if self.spaced else f"{self.column}_ids"
 
-    def swapped(self) -> "Slot":
+    def swapped(self) -> Slot:
         return Slot(other_side(self.column), self.spaced)
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from conan_ray.data.writing import write_table
 from conan_ray.report.papers import ROWS, TITLES, Row
 
-Measured = Mapping[str, Any]  # `figures` in percent or a `grid` of them, and `notes`
-Cells = dict[str, Any]
+type Measured = Mapping[str, Any]  # `figures` in percent or a `grid` of them, and `notes`
+type Cells = dict[str, Any]
 
 _HEADINGS = {
     "auc": "AUC",

@@ -63,7 +63,7 @@ class Runner:
         except UserError as error:  # of the storage or the node, since the settings were checked
             log.exception("Trial %d cannot run.", number)
             ray.get(self.study.halt.remote(str(error)))
-        except (WorkerLostError, ray.exceptions.RayError):
+        except WorkerLostError, ray.exceptions.RayError:
             log.exception("Trial %d lost a process.", number)
             ray.get(self.study.lost.remote(number))
         except Exception as error:  # it would only repeat

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import wraps
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 import optuna
 from optuna.storages import JournalStorage
@@ -28,9 +28,6 @@ _STATUS: dict[TrialState, Any] = {
     TrialState.FAIL: "failed",
 }
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 class News(NamedTuple):
     halted: str | None  # why the search cannot go on. The records may then not have been stored.
@@ -38,11 +35,11 @@ class News(NamedTuple):
     progress: dict[int, tuple[float, float]]  # per trial at work, the fraction done and the seconds that it took
 
 
-def _committed(method: Callable[Concatenate["Study", P], T]) -> Callable[Concatenate["Study", P], T]:
+def _committed[**P, T](method: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
     """All that the method records is stored at once, before anyone hears of it."""
 
     @wraps(method)
-    def committing(study: "Study", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def committing(study: Study, /, *args: P.args, **kwargs: P.kwargs) -> T:
         result = method(study, *args, **kwargs)
         try:
             study._journal.commit()

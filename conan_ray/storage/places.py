@@ -32,7 +32,7 @@ class Place:
     uri: str | None = None  # names the file system; None for the node's own
 
     @classmethod
-    def at(cls, location: "str | Path") -> "Place":
+    def at(cls, location: str | Path) -> Place:
         if "://" not in (text := str(location)):
             return cls(str(Path(text).expanduser().resolve()))
         if urlsplit(text).password or "sig" in parse_qs(
@@ -45,7 +45,7 @@ class Place:
             raise UserError(f"cannot use the storage {text}: {error}") from None
         return cls.at(path) if filesystem.type_name == "local" else cls(path.rstrip("/"), text)
 
-    def __truediv__(self, name: object) -> "Place":
+    def __truediv__(self, name: object) -> Place:
         return replace(self, path=posixpath.join(self.path, str(name)))
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ class Place:
         return posixpath.basename(self.path)
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> Place:
         return replace(self, path=posixpath.dirname(self.path))
 
     @property

@@ -45,7 +45,7 @@ class RunFolder:
     place: Place
 
     @classmethod
-    def named(cls, storage: Place, name: str | None, data_name: str) -> "RunFolder":
+    def named(cls, storage: Place, name: str | None, data_name: str) -> RunFolder:
         if name is None:
             # Only a name that the user repeats may resume, and jobs may start in the same second.
             name = f"{data_name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"

@@ -22,7 +22,7 @@ _CURVES = ("auc", "average_precision", "f1")
 _TAG_LENGTH = 5000  # what every MLflow store takes
 
 # A trial's parameters and tags.
-Describe = Callable[[TrialRecord], tuple[Mapping[str, Any], Mapping[str, str]]]
+type Describe = Callable[[TrialRecord], tuple[Mapping[str, Any], Mapping[str, str]]]
 
 
 class Tracker:

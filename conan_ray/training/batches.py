@@ -30,7 +30,7 @@ class TrainingData:
     token_ids: np.ndarray  # all that occur in train and dev
 
     @classmethod
-    def in_memory(cls, train: pa.Table, dev: pa.Table) -> "TrainingData":
+    def in_memory(cls, train: pa.Table, dev: pa.Table) -> TrainingData:
         def windows(rows: int) -> Iterator[pa.Table]:
             return (train.slice(start, rows) for start in range(0, len(train), rows))
 
@@ -75,7 +75,8 @@ def global_batches(
         starts, skip = starts[skip:], max(skip - len(starts), 0)
         for start in starts:
             rows, group_numbers = np.divmod(order[start : start + batch_size], len(groups))
-            yield list(map(Item, window.take(rows).to_pylist(), (groups[group] for group in group_numbers)))
+            pairs = window.take(rows).to_pylist()
+            yield [Item(pair, groups[group]) for pair, group in zip(pairs, group_numbers, strict=True)]
 
 
 def share_of(items: list[Item], classifier: PairClassifier, rank: int, ranks: int) -> list[Example]:

@@ -68,7 +68,7 @@ class Checkpoints:
 def _read(folder: Path) -> State | None:
     try:
         stored, digest = json.loads((folder / _MANIFEST).read_bytes()), _digest(folder / _TENSORS)
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     manifest = unstamped("checkpoint", stored, folder / _MANIFEST)
     if manifest["sha256"] != digest:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class Result:
     """Unpacks as `model, trials`."""
 
-    model: "PairClassifier"
-    trials: "pd.DataFrame"  # one row each: its status, searched settings and dev metrics
+    model: PairClassifier
+    trials: pd.DataFrame  # one row each: its status, searched settings and dev metrics
     summary: dict[str, Any]  # as summary.json holds it
     location: str  # of the run
 

@@ -34,7 +34,7 @@ from conan_ray.workflows.verdict import closing_lines
 _ROWS_PER_GPU = 8
 _SECONDS_BETWEEN_POLLS = 0.5
 
-Streams = dict[tuple[str, str | None], TokenStreams]
+type Streams = dict[tuple[str, str | None], TokenStreams]
 
 
 def dry_run(plan: Plan, run: RunFolder, searching: bool) -> None:

@@ -10,7 +10,7 @@ from conan_ray.data.benchmarks.readers import Reader
 GITHUB = "https://raw.githubusercontent.com"
 
 # For each split its reader, and the file to read followed by any others that it needs.
-SplitFiles = dict[str, tuple[Reader, tuple[str, ...]]]
+type SplitFiles = dict[str, tuple[Reader, tuple[str, ...]]]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from conan_ray.data.formats.rows import Rows, join_rows
 from conan_ray.data.formats.text import open_bytes
 from conan_ray.errors import UserError
 
-Reader = Callable[[Path, list[str]], list[Rows]]  # a file, and the notes to add to
+type Reader = Callable[[Path, list[str]], list[Rows]]  # a file, and the notes to add to
 
 LEVY_HOLT_SPLIT_SEED = 47110815
 PAWS_QQP_STEP = (

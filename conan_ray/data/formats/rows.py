@@ -15,7 +15,7 @@ CHUNK_ROWS = 10_000
 MAX_FIELD_LENGTH = 1_000_000
 HEADER_SEARCH_ROWS = 50
 
-HeaderTest = Callable[[Sequence[str]], bool]
+type HeaderTest = Callable[[Sequence[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Rows:
     def place(self, index: int) -> str:
         return f"{self.origin} {self.numbers[index]}"
 
-    def take(self, indices: np.ndarray) -> "Rows":
+    def take(self, indices: np.ndarray) -> Rows:
         return replace(self, table=self.table.take(indices), numbers=self.numbers[indices])
 
 
@@ -81,7 +81,7 @@ def to_array(values: Sequence[Any]) -> pa.Array:
     try:
         # The copy sheds the room that the array grew into, which would double a large file's memory.
         return pa.concat_arrays([pa.array(values)])
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+    except pa.ArrowInvalid, pa.ArrowTypeError, OverflowError:
         return to_text_array(values)
 
 

@@ -41,6 +41,7 @@ def test_after_a_dry_run_a_job_asks_the_hub_nothing(ray_home, data, tiny_model, 
         environment = {
             "HF_HUB_OFFLINE": 0,
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HUB_ETAG_TIMEOUT": 1_500_000_000,  # as behind a mirror
             "NO_PROXY": "127.0.0.1",
         }
         environment |= {"HF_HUB_CACHE": tmp_path / "cache", "HF_HOME": tmp_path / "home", "HF_TOKEN": ""}

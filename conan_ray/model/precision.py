@@ -5,7 +5,7 @@ from torch import nn
 
 from conan_ray.config.settings import Precision
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> Precision:
@@ -25,7 +25,7 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, _DTYPES.get(precision), enabled=precision in _DTYPES)
+    return torch.autocast(device.type, HALF_DTYPES.get(precision), enabled=precision in HALF_DTYPES)
 
 
 def keep_in_fp32(head: nn.Module) -> None:

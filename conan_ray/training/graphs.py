@@ -1,11 +1,24 @@
 """CUDA graphs. At these batch sizes a GPU mostly waits for Python to launch its thousand small kernels."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
+from conan_ray.config.settings import Precision
+from conan_ray.model.network import Network
+from conan_ray.model.precision import HALF_DTYPES, has_native_bf16
+from conan_ray.training.products import Products
+
 _MAX_GRAPHS = 64
+
+
+def can_capture(network: Network, precision: Precision) -> bool:
+    """Older cards have no product from bf16 into fp32."""
+    return network.packed and network.device.type == "cuda" and (precision != "bf16" or has_native_bf16(network.device))
 
 
 class _Captured(NamedTuple):
@@ -15,41 +28,77 @@ class _Captured(NamedTuple):
 
 
 class GraphedBackward:
-    """Computes a loss and its gradients by replaying one graph per shape of the inputs."""
+    """Computes a loss and its gradients by replaying one graph per shape of the inputs.
 
-    def __init__(self, loss_of: Callable[..., torch.Tensor], parameters: Sequence[torch.nn.Parameter]) -> None:
-        self._loss_of, self._parameters = loss_of, parameters
-        self._gradients = [torch.zeros_like(parameter) for parameter in parameters]
+    Each parameter must have a gradient, and keep that tensor.
+    """
+
+    def __init__(
+        self, loss_of: Callable[..., torch.Tensor], network: Network, precision: Precision, scaler: torch.amp.GradScaler
+    ) -> None:
+        torch.cuda.empty_cache()  # of earlier trials' graphs, which nothing else can reuse
+        self._loss_of, self._device, self._scaler = loss_of, network.device, scaler
+        dtype = HALF_DTYPES.get(precision, torch.float32)
+        self._products = Products(network.model.base_model, dtype, _streams(self._device)[1])
+        self._other_parameters = [p for p in network.parameters() if p not in self._products.casts]
         self._graphs: dict[tuple[torch.Size, ...], _Captured] = {}
-        self._seen: set[tuple[torch.Size, ...]] = set()
+        self._is_warm = False
         self._pool = torch.cuda.graph_pool_handle()  # graphs never overlap, so they can share their memory
-        self._stream = torch.cuda.Stream()
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         """Overwrite each parameter's gradient, and return the loss."""
         shapes = tuple(tensor.shape for tensor in inputs)
-        if self._parameters[0].grad is not self._gradients[0]:
-            for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
-                parameter.grad = gradient
         if shapes not in self._graphs:
-            # A shape's first run warms up the libraries, and a shape that never recurs costs no capture.
-            if shapes not in self._seen or len(self._graphs) == _MAX_GRAPHS:
-                self._seen.add(shapes)
-                return self._backward(inputs)
-            self._graphs[shapes] = self._capture(inputs)
+            # The libraries cannot set themselves up during a capture.
+            if not self._is_warm or len(self._graphs) == _MAX_GRAPHS:
+                self._is_warm = True
+                with _on_capture_stream(self._device):
+                    return self._backward(inputs)
+            static = [tensor.clone() for tensor in inputs]
+            with capturing(self._device, self._pool) as graph:
+                loss = self._backward(static)
+            self._graphs[shapes] = _Captured(graph, static, loss)
         captured = self._graphs[shapes]
         torch._foreach_copy_(captured.inputs, list(inputs))
         captured.graph.replay()
         return captured.loss.clone()
 
     def _backward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
-        loss = self._loss_of(*inputs)
-        torch._foreach_copy_(self._gradients, torch.autograd.grad(loss, self._parameters))
+        with self._products.one_pass():
+            with self._products:
+                loss = self._loss_of(*inputs)
+            gradients = torch.autograd.grad(self._scaler.scale(loss), self._other_parameters)
+            torch._foreach_copy_([p.grad for p in self._other_parameters], gradients)  # type: ignore[misc]
         return loss.detach()
 
-    def _capture(self, inputs: Sequence[torch.Tensor]) -> _Captured:
-        graph, static = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+
+@contextmanager
+def capturing(device: torch.device, pool: Any = None) -> Iterator[torch.cuda.CUDAGraph]:
+    """Not `torch.cuda.graph`, which first waits for the GPU and empties the allocator's cache."""
+    graph = torch.cuda.CUDAGraph()
+    with _on_capture_stream(device):
         # thread_local, because Ray's and NCCL's own threads may call CUDA meanwhile
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            loss = self._backward(static)
-        return _Captured(graph, static, loss)
+        graph.capture_begin(pool, capture_error_mode="thread_local")
+        gc.disable()  # destroying an older graph would end this capture
+        try:
+            yield graph
+        finally:
+            gc.enable()
+            graph.capture_end()
+
+
+@contextmanager
+def _on_capture_stream(device: torch.device) -> Iterator[None]:
+    usual, stream = torch.cuda.current_stream(device), _streams(device)[0]
+    stream.wait_stream(usual)
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        usual.wait_stream(stream)
+
+
+@cache
+def _streams(device: torch.device) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
+    """The same for every trial, since cuBLAS keeps memory for each stream that it has met."""
+    return torch.cuda.Stream(device, priority=-1), torch.cuda.Stream(device)

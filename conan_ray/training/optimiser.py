@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 from conan_ray.config.settings import Train
+from conan_ray.model.network import Network
+from conan_ray.training.graphs import capturing
 
 
 def learning_rate(train: Train, step: int, total_steps: int) -> float:
@@ -24,7 +26,10 @@ def _total_norm(gradients: list[torch.Tensor]) -> torch.Tensor:
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, train: Train, total_steps: int, scaler: torch.amp.GradScaler) -> None:
+    def __init__(
+        self, network: Network, train: Train, total_steps: int, scaler: torch.amp.GradScaler, graphed: bool
+    ) -> None:
+        """`graphed` needs each parameter to keep one tensor as its gradient."""
         self.steps = 0
         self.decay = 1.0  # the factor by which a weight with no gradient has shrunk so far
         self._train, self._total_steps, self._scaler = train, total_steps, scaler
@@ -38,11 +43,26 @@ class Optimiser:
             {"params": spared, "weight_decay": 0.0},
         ]
         self._adamw = torch.optim.AdamW(groups, lr=train.lr, eps=1e-8, fused=True)
+        self._rate_on_gpu = torch.zeros((), device=network.device) if graphed else None  # a graph fixes a float
+        self._graph: torch.cuda.CUDAGraph | None = None
 
     def step(self) -> None:
         rate = learning_rate(self._train, self.steps, self._total_steps)
+        if self._rate_on_gpu is None:
+            self._apply(lr=rate)
+        elif self._graph:
+            self._rate_on_gpu.fill_(rate)
+            self._graph.replay()
+        else:
+            self._apply(lr=self._rate_on_gpu.fill_(rate))  # which makes the moments that the graph then changes
+            with capturing(self._rate_on_gpu.device) as self._graph:
+                self._apply(capturable=True)
+        self.steps += 1
+        self.decay *= 1 - rate * self._train.weight_decay
+
+    def _apply(self, **options: Any) -> None:
         for group in self._adamw.param_groups:
-            group["lr"] = rate
+            group.update(options)
         if self._scaler.is_enabled():
             self._scaler.unscale_(self._adamw)
             if self._train.clip is not None:
@@ -55,8 +75,6 @@ class Optimiser:
                 # The fused kernel divides gradients by this as it reads them, which saves a pass over them.
                 self._adamw.grad_scale = ((norm + 1e-6) / self._train.clip).clamp(min=1)  # type: ignore[attr-defined]
             self._adamw.step()
-        self.steps += 1
-        self.decay *= 1 - rate * self._train.weight_decay
 
     def state(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
         facts = {"steps": self.steps, "decay": self.decay, "scaler": self._scaler.state_dict()}

@@ -40,7 +40,7 @@ class Updater:
         self._parameters = dict(network.named_parameters())
         scaler = torch.amp.GradScaler(network.device.type, enabled=self.precision == "fp16")
         self._gradients = Gradients(network, self.precision, team.size, scaler, config.resources.cuda_graphs)
-        self._optimiser = Optimiser(network, train, total_steps, scaler)
+        self._optimiser = Optimiser(network, train, total_steps, scaler, self._gradients.stay_in_place)
         self._loss_sum, self._losses = torch.zeros((), dtype=torch.float64, device=network.device), 0
         self._best: dict[str, torch.Tensor] = {}  # empty while the live weights stand for it
         self._best_decay = 1.0

@@ -8,7 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from conan_ray.model import kernels
+from conan_ray.model.batch import collate
+from conan_ray.model.network import Network, gpu_shape
 from conan_ray.training import gradients
+
+_collate = Network.collate
 
 
 class EmulatedGraph(TorchDispatchMode):
@@ -47,6 +51,12 @@ class EmulatedGraph(TorchDispatchMode):
                     kept.copy_(new)
 
 
+def _collate_as_for_a_gpu(network, sequences):
+    if not network.packed:
+        return _collate(network, sequences)
+    return collate(sequences, network.pad_id, False, *gpu_shape([len(sequence.ids) for sequence in sequences]))
+
+
 @contextmanager
 def emulated_graphs():
     """Gives the list of the graphs that are made. Dropout must be 0, since a CPU's masks come from Python."""
@@ -62,6 +72,7 @@ def emulated_graphs():
         for name, stand_in in stand_ins.items():
             patch.setattr(torch.cuda, name, stand_in)
         patch.setattr(gradients, "can_capture", lambda network, _: network.packed)
+        patch.setattr(Network, "collate", _collate_as_for_a_gpu)
         patch.setattr(kernels, "_onednn_is_faster", lambda: False)
         library.impl("mm.dtype_out", lambda left, right, dtype, out: out.copy_(left.to(dtype) @ right.to(dtype)), "CPU")
         yield graphs

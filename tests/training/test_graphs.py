@@ -34,7 +34,7 @@ def assert_graphs_change_nothing(model, tolerance=1e-3, **settings):
 def test_replays_train_what_plain_steps_do(tiny_model, architecture, layout):
     optimiser, *per_shape = assert_graphs_change_nothing(tiny_model(architecture), pattern__layout=layout)
     assert optimiser.replays == sum(graph.replays for graph in per_shape) == 72 // 4 - 1
-    assert len(per_shape) < optimiser.replays
+    assert len(per_shape) <= 4
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -44,10 +44,9 @@ def test_so_they_do_in_half_precision(tiny_model, precision):
 
 def test_replays_mix_with_updates_that_are_too_large_or_of_too_many_shapes(tiny_model, monkeypatch):
     monkeypatch.setitem(batch.TOKEN_BUDGET, "cpu", 240)
-    monkeypatch.setattr(graphs, "_MAX_GRAPHS", 3)
-    optimiser, *per_shape = assert_graphs_change_nothing(tiny_model())
-    assert len(per_shape) == 3
-    assert sum(graph.replays for graph in per_shape) < optimiser.replays
+    monkeypatch.setattr(graphs, "_MAX_GRAPHS", 1)
+    optimiser, only = assert_graphs_change_nothing(tiny_model())
+    assert 1 < only.replays < optimiser.replays
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

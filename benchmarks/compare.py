@@ -57,6 +57,8 @@ def main() -> None:
 def compare(case: Case, work: Work, profile: bool) -> None:
     """Each contender has a process of its own, so that none gains or suffers from another's state."""
     contenders = case.ours | case.baselines
+    if not has_native_bf16(torch.device(work.device)):
+        contenders.pop("bf16", None)
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in contenders}
@@ -71,7 +73,7 @@ def compare(case: Case, work: Work, profile: bool) -> None:
                 ratios = np.divide(seconds[other][1:], timed)
                 line += f"   {np.median(ratios):.2f}x {other} ({ratios.min():.2f}-{ratios.max():.2f})"
             print(line, flush=True)
-        for name in case.ours if profile else ():
+        for name in [name for name in pools if profile and name in case.ours]:
             print(f"  profile of {name}:\n{pools[name].submit(_profile, work.device).result()}", flush=True)
 
 

@@ -19,8 +19,8 @@ def flattened(weights):
     return torch.cat([tensor.flatten() for tensor in weights.values()])
 
 
-def assert_graphs_change_nothing(model, tolerance=1e-3, **settings):
-    """Gives the graphs. The tolerance is a share of how far the weights move."""
+def assert_graphs_change_nothing(model, tolerance=0.02, **settings):
+    """Gives the graphs. The tolerance is a share of how far the weights move: Adam magnifies rounding."""
     plain, graphed = (make_config(model, **SETTINGS, **settings, resources__cuda_graphs=on) for on in (False, True))
     start = flattened(make_classifier(plain).network.model.state_dict())
     expected = flattened(attempt(plain, train_rows=72)[0])

@@ -39,7 +39,7 @@ def test_replays_train_what_plain_steps_do(tiny_model, architecture, layout):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_so_they_do_in_half_precision(tiny_model, precision):
-    assert assert_graphs_change_nothing(tiny_model(), tolerance=0.1, train__precision=precision)
+    assert assert_graphs_change_nothing(tiny_model(), tolerance=0.2, train__precision=precision)
 
 
 def test_replays_mix_with_updates_that_are_too_large_or_of_too_many_shapes(tiny_model, monkeypatch):

@@ -10,9 +10,11 @@ WITH_SERVICES := PATH="$$PATH:$(SERVICES)/bin"
 
 install: $(INSTALLED)
 
-$(INSTALLED): .python-version pyproject.toml infra/constraints.txt
+$(VENV)/pyvenv.cfg: .python-version
 	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is needed: install it, or name it with make PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv --clear $(VENV)
+
+$(INSTALLED): $(VENV)/pyvenv.cfg pyproject.toml infra/constraints.txt
 	$(BIN)/pip install --quiet --constraint infra/constraints.txt --editable '.[dev,server]'
 	touch $@
 

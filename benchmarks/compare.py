@@ -56,9 +56,9 @@ def main() -> None:
 
 def compare(case: Case, work: Work, profile: bool) -> None:
     """Each contender has a process of its own, so that none gains or suffers from another's state."""
-    contenders = case.ours | case.baselines
-    if not has_native_bf16(torch.device(work.device)):
-        contenders.pop("bf16", None)
+    has_bf16 = has_native_bf16(torch.device(work.device))
+    ours = {name: contender for name, contender in case.ours.items() if has_bf16 or name != "bf16"}
+    contenders = ours | case.baselines
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in contenders}
@@ -73,7 +73,7 @@ def compare(case: Case, work: Work, profile: bool) -> None:
                 ratios = np.divide(seconds[other][1:], timed)
                 line += f"   {np.median(ratios):.2f}x {other} ({ratios.min():.2f}-{ratios.max():.2f})"
             print(line, flush=True)
-        for name in [name for name in pools if profile and name in case.ours]:
+        for name in ours if profile else ():
             print(f"  profile of {name}:\n{pools[name].submit(_profile, work.device).result()}", flush=True)
 
 

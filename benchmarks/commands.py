@@ -1,7 +1,6 @@
 """What whole commands cost beside their arithmetic: python -m benchmarks.commands PART..."""
 
 import argparse
-import json
 import subprocess
 import sys
 import time
@@ -59,15 +58,6 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
         )
 
 
-def large(folder: Path, options: argparse.Namespace) -> None:
-    """One epoch of `train` on 100,000 pairs. With a tiny --model, all that is not arithmetic shows."""
-    settings = ["--set=train.epochs=1", "--set=train.batch_size=32", f"--storage={folder}", "--name=run"]
-    path = _write_question_pairs(folder, 100_000, options.data_dir)
-    seconds, memory = run_timed(*CONAN, "train", "--data", path, "--model", options.model, *settings)
-    (trial,) = json.loads((folder / "run/summary.json").read_bytes())["trials"]
-    print(f"{seconds:.0f} s, of which the trial {trial['seconds']:.0f} s; driver peak {memory / 1e9:.2f} GB")
-
-
 def predict(folder: Path, options: argparse.Namespace) -> None:
     """Distinct pairs of Levy/Holt's sentences, from a CSV to a CSV."""
     pairs = load_pairs("levy_holt", data_dir=options.data_dir).splits["test"]
@@ -99,14 +89,14 @@ def load(folder: Path, options: argparse.Namespace) -> None:
 
 
 def _write_question_pairs(folder: Path, pairs: int, data_dir: str | None) -> Path:
-    blocks = _question_pairs(pairs, data_dir)
+    blocks = question_pairs(pairs, data_dir)
     with pyarrow.csv.CSVWriter(folder / "pairs.csv", (first := next(blocks)).schema) as writer:
         for block in chain([first], blocks):
             writer.write(block)
     return folder / "pairs.csv"
 
 
-def _question_pairs(pairs: int, data_dir: str | None) -> Iterator[pa.Table]:
+def question_pairs(pairs: int, data_dir: str | None) -> Iterator[pa.Table]:
     """QQP's dev questions, paired at random and numbered, so that no sentence repeats."""
     questions = load_pairs("qqp", data_dir=data_dir, for_training=False).splits["dev"]["premise"]
     random = np.random.default_rng(0)
@@ -145,7 +135,7 @@ def run_timed(*command: object, fails: bool = False) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, trial, scale, large, predict, load)}
+    parts = {part.__name__: part for part in (start, trial, scale, predict, load)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.commands")
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--model", default="FacebookAI/roberta-base")

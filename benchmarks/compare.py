@@ -10,15 +10,13 @@ from multiprocessing import get_context
 from statistics import median
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 import transformers
 
 from benchmarks.cases import CASES, Case
-from benchmarks.work import Contender, Round, Work
+from benchmarks.work import Contender, Round, Work, lengthened
 from conan_ray.cluster.environment import turn_telemetry_off
 from conan_ray.config.settings import Config
-from conan_ray.config.text import SIDES
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.nli import to_nli_rows
 from conan_ray.model.precision import has_native_bf16
@@ -81,9 +79,7 @@ def _work(case: Case, options: argparse.Namespace) -> Work:
     pairs = load_pairs(case.data, data_dir=options.data_dir).splits[case.split.removesuffix("_nli")]
     if case.split.endswith("_nli"):
         pairs = to_nli_rows(pairs, seed=0)
-    for side in SIDES:
-        repeated = pc.binary_join_element_wise(*[pairs[side]] * case.repeat, " ")
-        pairs = pairs.set_column(pairs.column_names.index(side), side, repeated)
+    pairs = lengthened(pairs, case.repeat)
     size = min(case.cpu_pairs * (_GPU_PAIRS_FACTOR if options.device == "cuda" else 1), len(pairs))
     random = np.random.default_rng(0)
     rounds = [pairs.take(random.permutation(len(pairs))[:size]) for _ in range(options.rounds + 1)]

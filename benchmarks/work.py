@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from conan_ray.config.text import SIDES
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,10 @@ class Work:
 # A contender does its set-up and tokenising, and returns what is timed: one round, by its number.
 type Round = Callable[[int], object]
 type Contender = Callable[[Work], Round]
+
+
+def lengthened(pairs: pa.Table, times: int) -> pa.Table:
+    for side in SIDES:
+        repeated = pc.binary_join_element_wise(*[pairs[side]] * times, " ")
+        pairs = pairs.set_column(pairs.column_names.index(side), side, repeated)
+    return pairs

@@ -1,26 +1,15 @@
 """Fixtures for the tests that start Ray. conftest.py loads them."""
 
-import shutil
-import tempfile
-
 import pyarrow.csv
 import pytest
 
-from tests.local_cluster import LocalCluster
-from tests.processes import BIN, Command
+from tests.local_cluster import LocalCluster, private_ray_home
 
 
 @pytest.fixture(scope="session")
 def ray_home():
-    """Keeps Ray's token and files apart from the developer's own. Short, since it holds socket paths."""
-    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_TMPDIR", folder)
-        patch.setenv("RAY_AUTH_TOKEN_PATH", f"{folder}/token")
-        Command(BIN / "ray", "get-auth-token", "--generate", env={"HOME": folder, "RAY_AUTH_TOKEN_PATH": ""}).finish()
-        shutil.copy(f"{folder}/.ray/auth_token", f"{folder}/token")
+    with private_ray_home() as folder:
         yield folder
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="module")

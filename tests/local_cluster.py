@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 
 import psutil
+import pytest
 
 from conan_ray.cluster.environment import SINGLE_MACHINE
 from tests.processes import BIN, Command, conan, free_port, is_listening
@@ -37,6 +40,20 @@ with ray_session():
     print(json.dumps([*taken, *(f"a {group['state']} placement group" for group in groups)]))
 """
 _OURS = re.compile("ray::(ImplicitFunc|RayTrainWorker|TrainController|Study|PlacementGroupCleaner|Synchro|MapWorker)")
+
+
+@contextmanager
+def private_ray_home():
+    """Keeps Ray's token and files apart from the developer's own. Short, since it holds socket paths."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_AUTH_TOKEN_PATH", f"{folder}/token")
+        Command(BIN / "ray", "get-auth-token", "--generate", env={"HOME": folder, "RAY_AUTH_TOKEN_PATH": ""}).finish()
+        shutil.copy(f"{folder}/.ray/auth_token", f"{folder}/token")
+        yield folder
 
 
 class LocalCluster:

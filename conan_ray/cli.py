@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls one workflow and prints; imports wait until they are needed."""
 
+import atexit
 import gc
 import json
 import signal
@@ -251,8 +252,9 @@ def _data_config(assignments: list[str] | None, data: str, *also: str) -> Config
 
 def main(arguments: list[str] | None = None) -> None:
     turn_telemetry_off()
-    # The libraries make a million objects, and searching those for garbage while importing takes seconds.
+    # The libraries make a million objects, and searching those for garbage takes seconds: on import, and on exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # As an exception, so that locks are given back, MLflow's runs are closed and temporary files go.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -259,10 +259,11 @@ print(usage.get_cloud_from_metadata_requests(), usage.usage_stats_enabled(), rep
 
 
 def test_the_time_left_counts_running_and_waiting_trials():
-    assert seconds_left([(0.0, 5)], took=[], unfinished=3, at_once=1) is None
-    assert seconds_left([(0.25, 10)], took=[], unfinished=3, at_once=1) == 30 + 2 * 40
-    assert seconds_left([(0.5, 10), (0.5, 10)], took=[8], unfinished=6, at_once=2) == (20 + 4 * 8) / 2
-    assert seconds_left([(0.5, 100)], took=[8], unfinished=1, at_once=4) == 100
+    assert seconds_left([(0.0, None)], took=[], unfinished=3, at_once=1) is None
+    assert seconds_left([(0.25, 40)], took=[], unfinished=3, at_once=1) == 30 + 2 * 40
+    assert seconds_left([(0.5, 20), (0.5, 20)], took=[8], unfinished=6, at_once=2) == (20 + 4 * 8) / 2
+    assert seconds_left([(0.5, 200)], took=[8], unfinished=1, at_once=4) == 100
+    assert seconds_left([(0.75, None)], took=[8], unfinished=1, at_once=1) == 2  # just resumed
 
 
 def test_a_secret_in_the_datas_url_is_neither_shown_nor_stored(tiny_model, tmp_path):

@@ -21,6 +21,7 @@ from conan_ray.training.standings import ranked
 
 _TICKS_PER_EPOCH = 3600  # the pruner counts in whole numbers, and dev may be scored within an epoch
 _DEATHS_IN_ONE_PLACE = 3
+_TELLS_THE_PACE = 0.01  # of a trial
 _STATUS: dict[TrialState, Any] = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "completed",
@@ -32,7 +33,12 @@ _STATUS: dict[TrialState, Any] = {
 class News(NamedTuple):
     halted: str | None  # why the search cannot go on. The records may then not have been stored.
     records: list[TrialRecord]
-    progress: dict[int, tuple[float, float]]  # per trial at work, the fraction done and the seconds that it took
+    progress: dict[int, tuple[float, float | None]]  # per trial at work, the fraction done and its whole seconds
+
+
+class _Report(NamedTuple):
+    done: float  # a fraction of the trial
+    time: float
 
 
 def _committed[**P, T](method: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
@@ -75,7 +81,7 @@ class Study:
         self._halted: str | None = None
         self._started: dict[int, float] = {}
         self._earlier_seconds: dict[int, float] = {}  # of a resumed trial, up to its last look
-        self._progress: dict[int, tuple[float, float]] = {}  # the fraction at which this attempt began, and is
+        self._progress: dict[int, tuple[_Report, _Report]] = {}  # this attempt's first and latest
         self._deaths: dict[int, tuple[int, float]] = {}  # how many in a row, and the furthest fraction done
 
     def records(self, skip: Iterable[int] = ()) -> list[TrialRecord]:
@@ -83,9 +89,11 @@ class Study:
         return [record for record in self._records if record.number not in skipped]
 
     def news(self, skip: Iterable[int] = ()) -> News:
-        progress = dict.fromkeys(self._started, (0.0, 0.0))
-        for number, (began_at, done) in self._progress.items():
-            progress[number] = (done, (time.time() - self._started[number]) * done / max(done - began_at, 1e-3))
+        progress: dict[int, tuple[float, float | None]] = dict.fromkeys(self._started, (0.0, None))
+        for number, (first, latest) in self._progress.items():
+            # From the first report, since starting and restoring say nothing of the pace.
+            gained = latest.done - first.done
+            progress[number] = (latest.done, (latest.time - first.time) / gained if gained > _TELLS_THE_PACE else None)
         return News(self._halted, self.records(skip), progress)
 
     def halt(self, reason: str) -> None:
@@ -118,7 +126,8 @@ class Study:
 
     def should_stop(self, number: int, fraction_done: float) -> bool:
         if number in self._started:  # word from a trial may arrive after its end
-            self._progress[number] = (self._progress.get(number, (fraction_done,))[0], fraction_done)
+            report = _Report(fraction_done, time.time())
+            self._progress[number] = (self._progress.get(number, (report,))[0], report)
         return self._agenda.is_out_of_time()
 
     @_committed
@@ -166,7 +175,7 @@ class Study:
         if self._records[number].status != "running" or number in self._interrupted:
             return
         deaths, furthest = self._deaths.get(number, (0, 0.0))
-        _, done = self._progress.pop(number, (0.0, 0.0))
+        done = self._progress.pop(number)[1].done if number in self._progress else 0.0
         deaths = 1 if done > furthest + 0.02 else deaths + 1
         self._deaths[number] = (deaths, max(done, furthest))
         if deaths < _DEATHS_IN_ONE_PLACE:

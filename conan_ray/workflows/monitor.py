@@ -53,7 +53,7 @@ class Monitor:
         parts += [duration(record.seconds or 0), f"({record.reason})" if record.reason else ""]
         return "  ".join(filter(None, parts))
 
-    def _progress_line(self, progress: Mapping[int, tuple[float, float]], at_once: int) -> str:
+    def _progress_line(self, progress: Mapping[int, tuple[float, float | None]], at_once: int) -> str:
         ended = [r for r in self.records.values() if r.status != "running" and not r.was_cut_off]
         parts = [f"{len(ended)} of {counted(self._plan.all_trials, 'trial')} done"]
         running = [f"trial {number} at {done:.0%}" for number, (done, _) in progress.items()]
@@ -71,13 +71,13 @@ class Monitor:
 
 
 def seconds_left(
-    running: Sequence[tuple[float, float]], took: Sequence[float], unfinished: int, at_once: int
+    running: Sequence[tuple[float, float | None]], took: Sequence[float], unfinished: int, at_once: int
 ) -> float | None:
-    """From each running trial's (fraction done, seconds) and the seconds that ended trials took."""
-    lengths = [seconds / done for done, seconds in running if done > 0.01]
+    """From each running trial's (fraction done, whole seconds if known) and the seconds that ended trials took."""
+    lengths = [seconds for _, seconds in running if seconds]
     if not (took or lengths):
         return None
     typical = fmean(took or lengths)
-    remaining = [seconds / done - seconds if done > 0.01 else typical for done, seconds in running]
+    remaining = [(1 - done) * (seconds or typical) for done, seconds in running]
     waiting = max(unfinished - len(running), 0) * typical
     return max([(sum(remaining) + waiting) / at_once, *remaining])

@@ -186,6 +186,18 @@ def test_a_lost_trial_is_handed_out_again_while_it_gets_further(tmp_path, fracti
     assert [record.status for record in study.records()] == [status]
 
 
+@pytest.mark.parametrize("resumed_at", [0, 0.5])
+def test_the_time_that_a_worker_takes_to_start_is_not_taken_for_its_pace(tmp_path, monkeypatch, resumed_at):
+    study, started = open_study(tmp_path, WITH_RATE), time.time()
+    study.start(study.next_trial())
+    lengths = []
+    for seconds, gained in [(60, 0), (61, 0.001), (185, 0.125)]:
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: started + seconds)
+        study.should_stop(0, resumed_at + gained)
+        lengths.append(study.news().progress[0][1])
+    assert lengths == [None, None, pytest.approx(1000)]
+
+
 def test_a_trial_that_was_killed_before_it_heard_of_its_pruning_is_still_pruned(tmp_path):
     play(study := open_study(tmp_path, WITH_RATE), lambda params: [0.9, 0.9])
     assert study.evaluated(study.next_trial(), evaluation(1, 0.1), is_last=False) is Verdict.PRUNE

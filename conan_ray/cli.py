@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -251,10 +252,26 @@ def _data_config(assignments: list[str] | None, data: str, *also: str) -> Config
 
 
 def main(arguments: list[str] | None = None) -> None:
-    turn_telemetry_off()
-    # The libraries make a million objects, and searching those for garbage takes seconds: on import, and on exit.
+    """One command as a whole process. The libraries make a million objects, which take seconds to search or free."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    status = None
+
+    @atexit.register  # before the libraries' handlers, so that it runs after them
+    def exit_without_freeing() -> None:
+        if isinstance(status, int):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
+    try:
+        run_command(arguments)
+    except SystemExit as stop:
+        status = stop.code
+        raise
+
+
+def run_command(arguments: list[str] | None) -> None:
+    turn_telemetry_off()
     # As an exception, so that locks are given back, MLflow's runs are closed and temporary files go.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

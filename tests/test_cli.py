@@ -17,7 +17,7 @@ import pytest
 import ray
 
 from conan_ray import PairClassifier, UserError
-from conan_ray.cli import main
+from conan_ray.cli import run_command
 from conan_ray.cluster.environment import NO_TELEMETRY, SINGLE_MACHINE
 from conan_ray.config.settings import Config
 from conan_ray.config.space import Space
@@ -38,7 +38,7 @@ def run(capsys, monkeypatch, tmp_path):
 
     def invoke(*arguments, status=0):
         with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
+            run_command(list(map(str, arguments)))
         output = capsys.readouterr()
         assert stop.value.code == status, output
         return output.err if status else output.out
@@ -159,6 +159,21 @@ def test_train_ignores_a_files_search():
 def test_help_loads_no_heavy_library():
     program = "import sys, conan_ray.cli; print({'torch', 'ray', 'mlflow', 'pyarrow', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("source", "status"), [("in.csv", 0), ("missing.csv", 1)])
+def test_a_process_ends_with_its_status_its_output_and_its_exit_handlers(model, tmp_path, source, status):
+    (tmp_path / "in.csv").write_text("premise,hypothesis\nAnn won,Ann played\n")
+    program = """
+import atexit, conan_ray.cli as cli
+cli.turn_telemetry_off = lambda: atexit.register(print, "handled", end="")  # as a library would, within the command
+cli.main()
+"""
+    command = [sys.executable, "-E", "-c", program, "predict", model, source, "-o", "out.csv"]  # -E: buffered
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == status
+    assert result.stdout.endswith("handled")
+    assert len(result.stderr.splitlines()) == status
 
 
 def test_predict_keeps_every_row_and_column(run, model, tmp_path):

@@ -58,8 +58,10 @@ CASES = {
 
 
 def main() -> None:
+    interfaces = {"command": _command_line, "Python": _python, "job": _jobs}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.interfaces")
     parser.add_argument("cases", nargs="*", choices=CASES, help="by default all")
+    parser.add_argument("--through", choices=interfaces, help="one interface alone")
     parser.add_argument("--data-dir", help="the folder that holds levy_holt/, mrpc/ and qqp/")
     parser.add_argument("--nli", default="cross-encoder/nli-MiniLM2-L6-H768", help="the NLI checkpoint")
     parser.add_argument("--padded", default="sentence-transformers/all-mpnet-base-v2", help="one that is not packed")
@@ -73,8 +75,8 @@ def main() -> None:
         names = options.cases or list(CASES)
         for name in names:
             _write_case(folder / name, CASES[name], options)
-        for label, start in {"command": _command_line, "Python": _python, "job": _jobs}.items():
-            with start() as interface:
+        for label in [options.through] if options.through else interfaces:
+            with interfaces[label]() as interface:
                 for name in names:
                     print(f"{name:12}{label:8}{_measure(interface, folder / name, f'{name}-{label}')}", flush=True)
 

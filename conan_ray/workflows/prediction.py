@@ -5,8 +5,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,9 @@ from conan_ray.storage.places import Place
 from conan_ray.workflows.console import Console, console_apart_from, counted
 from conan_ray.workflows.models import model_folder
 from conan_ray.workflows.submission import explaining_missing_files, require_lasting
+
+if TYPE_CHECKING:
+    from conan_ray.model.classifier import PairClassifier
 
 # Fewer are scored before Ray's workers would have started.
 RAY_FROM_ROWS = 20_000
@@ -99,12 +104,12 @@ def _here(
 
     reuse_freed_memory()
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # Ray gives a job's driver one thread
-        torch.set_num_threads(min(os.cpu_count() or 1, _CORES_FOR_SEVERAL_WORKERS))
+        torch.set_num_threads(min(os.process_cpu_count() or 1, _CORES_FOR_SEVERAL_WORKERS))
     classifier = PairClassifier.from_pretrained(
         folder, None if resources.device == "auto" else resources.device, precision
     )
     with Console(sys.stderr).counting("scoring", pairs.rows - pairs.unscorable) as advance:
-        yield (classifier.score(read_spooled(file.read_bytes()), advance) for file in pairs.pair_files)
+        yield _scored_by(classifier, pairs, advance)
 
 
 @contextmanager
@@ -114,20 +119,30 @@ def _on_ray(
     from conan_ray.cluster.capacity import Capacity
     from conan_ray.cluster.scoring import score_files
     from conan_ray.cluster.session import ray_session
+    from conan_ray.cluster.trial import prepare_worker
     from conan_ray.model.classifier import PairClassifier
 
     # What is wrong with the model or the columns shows here, and not in a worker.
     classifier = PairClassifier.from_pretrained(folder, "cpu", precision)
     classifier.score(read_spooled(pairs.pair_files[0].read_bytes()).slice(0, 0))
     parameters = classifier.network.model.num_parameters()
-    del classifier
     device = "cpu" if precision == "int8" else resources.device
     wanted = replace(resources, device=device, workers=1, concurrent_trials=resources.workers)
     with console_apart_from(spool / "ray.log") as console, ray_session() as may_grow:
         placement = Capacity(wanted, len(pairs.pair_files), parameters, may_grow).first_placement(1, console.say)
-        console.say(f"Scoring {pairs.rows:,} rows with Ray Data: {placement}")
+        if placement.device == "cpu" and placement.single_node and placement.concurrent_trials == 1:
+            prepare_worker(placement)  # the one worker would only take these same cores
+            scores = partial(_scored_by, classifier, pairs)
+        else:
+            console.say(f"Scoring {pairs.rows:,} rows with Ray Data: {placement}")
+            scores = partial(_counted, score_files(folder, precision, pairs.pair_files, placement))
+        del classifier
         with console.counting("scoring", pairs.rows - pairs.unscorable) as advance:
-            yield _counted(score_files(folder, precision, pairs.pair_files, placement), advance)
+            yield scores(advance)
+
+
+def _scored_by(classifier: PairClassifier, pairs: Unlabelled, advance: Callable[[float], None]) -> Iterator[np.ndarray]:
+    return (classifier.score(read_spooled(file.read_bytes()), advance) for file in pairs.pair_files)
 
 
 def _counted(pieces: Iterator[np.ndarray], advance: Callable[[float], None]) -> Iterator[np.ndarray]:

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from conan_ray import PairClassifier
+from conan_ray.workflows.prediction import RAY_FROM_ROWS
 from tests.processes import ROOT, Command, conan, settings
 from tests.runs import assert_mirrored, runs_in, summary_of
-from tests.tiny import learnable_pairs
+from tests.tiny import learnable_pairs, make_classifier, make_config
 
 SPACE = """
 metric: roc_auc
@@ -106,6 +107,15 @@ print(model.metadata.signature.inputs.input_names(), model.predict(model.input_e
     columns, score = Command(sys.executable, "-c", program, env=environment).finish().stdout.splitlines()[-2:]
     expected = PairClassifier.from_pretrained(storage / "a/best").score([("Ann runs the firm", "Ann leads the firm")])
     assert (columns, float(score)) == ("['premise', 'hypothesis']", pytest.approx(expected[0], abs=1e-6))
+
+
+def test_a_job_on_one_small_machine_scores_a_large_file_without_a_worker(cluster, tiny_model, tmp_path):
+    (classifier := make_classifier(make_config(tiny_model(), pattern__n=1))).save_pretrained(tmp_path / "model")
+    (pairs := learnable_pairs(RAY_FROM_ROWS)).to_pandas().to_csv(tmp_path / "in.csv", index=False)
+    files = [tmp_path / "model", tmp_path / "in.csv", "-o", tmp_path / "out.csv"]
+    job = cluster.job("submit", "--", sys.executable, ROOT / "jobs/predict_conan.py", *files).finish()
+    assert "with Ray Data" not in job.stdout
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")["score"], classifier.score(pairs), atol=1e-5)
 
 
 def test_workers_change_the_speed_and_not_the_experiment(cluster, data, tiny_model, tmp_path):

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -67,11 +67,10 @@ def main() -> None:
     parser.add_argument("--padded", default="sentence-transformers/all-mpnet-base-v2", help="one that is not packed")
     options = parser.parse_args()
     turn_telemetry_off()
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        stack.enter_context(private_ray_home())
+    with TemporaryDirectory() as scratch, private_ray_home():
+        folder = Path(scratch)
         os.environ["CONAN_STORAGE"] = str(folder / "results")
-        options.tiny = str(build_model(folder / "tiny", "roberta", None))
+        options.tiny = str(build_model(folder / "tiny"))
         names = options.cases or list(CASES)
         for name in names:
             _write_case(folder / name, CASES[name], options)

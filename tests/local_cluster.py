@@ -30,14 +30,22 @@ node = Node(options, head=False)
 print("started", flush=True)
 signal.pause()
 """
-_STATE = """
-import json, ray
+# Ray's record lags: it counts a killed node, and what was taken on it, until five health checks have failed.
+_STILL_TAKEN = """
+import json, time, ray
 from conan_ray.cluster.session import ray_session
-with ray_session():
+
+def taken():
     groups = [g for g in ray.util.placement_group_table().values() if g["state"] != "REMOVED"]
     total, free = ray.cluster_resources(), ray.available_resources()
-    taken = [name for name in ("CPU", "GPU") if free.get(name) != total.get(name)]
-    print(json.dumps([*taken, *(f"a {group['state']} placement group" for group in groups)]))
+    resources = [name for name in ("CPU", "GPU") if free.get(name) != total.get(name)]
+    return [*resources, *(f"a {group['state']} placement group" for group in groups)]
+
+with ray_session():
+    deadline = time.monotonic() + 60
+    while (left := taken()) and time.monotonic() < deadline:
+        time.sleep(0.2)
+print(json.dumps(left))
 """
 _OURS = re.compile("ray::(ImplicitFunc|RayTrainWorker|TrainController|Study|PlacementGroupCleaner|Synchro|MapWorker)")
 
@@ -109,7 +117,8 @@ class LocalCluster:
             if not (processes := self.processes(_OURS)):
                 break
             time.sleep(0.5)
-        return [*map(_title_of, processes), *json.loads(self.python(_STATE).finish().stdout.splitlines()[-1])]
+        taken = json.loads(self.python(_STILL_TAKEN).finish().stdout.splitlines()[-1])
+        return [*map(_title_of, processes), *taken]
 
 
 def _title_of(process):

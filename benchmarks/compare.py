@@ -19,7 +19,7 @@ from conan_ray.cluster.environment import turn_telemetry_off
 from conan_ray.config.settings import Config
 from conan_ray.data.loading import load_pairs
 from conan_ray.data.nli import to_nli_rows
-from conan_ray.model.precision import has_native_bf16
+from conan_ray.model.precision import has_fast_bf16
 
 _GPU_PAIRS_FACTOR = 20
 _prepared: list[Round] = []  # in a contender's process, its own
@@ -43,8 +43,8 @@ def main() -> None:
     hardware = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, torch {torch.__version__}, transformers {transformers.__version__}")
     for name in options.cases or CASES:
-        if CASES[name].precision == "bf16" and not has_native_bf16(torch.device(options.device)):
-            print(f"\n{name}: left out, since this device has no bf16")
+        if CASES[name].precision == "bf16" and not has_fast_bf16(torch.device(options.device)):
+            print(f"\n{name}: left out, since this device has no fast bf16")
         elif name == "train-graphs" and options.device != "cuda":
             print(f"\n{name}: left out, since it needs a GPU")
         else:
@@ -54,7 +54,7 @@ def main() -> None:
 
 def compare(case: Case, work: Work, profile: bool) -> None:
     """Each contender has a process of its own, so that none gains or suffers from another's state."""
-    has_bf16 = has_native_bf16(torch.device(work.device))
+    has_bf16 = has_fast_bf16(torch.device(work.device))
     ours = {name: contender for name, contender in case.ours.items() if has_bf16 or name != "bf16"}
     contenders = ours | case.baselines
     seconds: dict[str, list[float]] = {name: [] for name in contenders}

@@ -13,7 +13,7 @@ from benchmarks import ours
 from benchmarks.work import Work
 from conan_ray.data.loading import load_pairs
 from conan_ray.model.kernels import use_fast_layers
-from conan_ray.model.precision import has_native_bf16
+from conan_ray.model.precision import has_fast_bf16
 
 _ROUNDS, _PAIRS = 4, 40
 
@@ -25,7 +25,7 @@ def main() -> None:
     options = parser.parse_args()
     pairs, random = load_pairs("levy_holt", data_dir=options.data_dir).splits["train"], np.random.default_rng(0)
     rounds = [pairs.take(random.permutation(len(pairs))[:_PAIRS]) for _ in range(_ROUNDS)]
-    for precision in ("fp32", "bf16") if has_native_bf16(torch.device("cpu")) else ("fp32",):
+    for precision in ("fp32", "bf16") if has_fast_bf16(torch.device("cpu")) else ("fp32",):
         for layout in ("separate", "shared"):
             run = ours.train(layout, Work(options.base, "cpu", precision, 5, 2, 10, rounds))
             rates = [(_step_rate(run, number), _product_rate(precision)) for number in range(_ROUNDS)][1:]

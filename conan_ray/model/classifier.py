@@ -19,7 +19,7 @@ from conan_ray.model.classes import class_names, combine_patterns
 from conan_ray.model.int8 import quantise
 from conan_ray.model.network import Network
 from conan_ray.model.patterns import build_templates, slots_of
-from conan_ray.model.precision import autocast, has_native_bf16
+from conan_ray.model.precision import autocast, has_fast_bf16
 from conan_ray.model.spec import ModelSpec
 from conan_ray.model.tokens import sentence_tokenizer
 from conan_ray.storage.places import Place
@@ -66,7 +66,7 @@ class PairClassifier:
             except (OSError, ValueError, SafetensorError) as error:
                 raise UserError(f"the saved model {folder} is damaged: {error}") from error
         classifier.network.to(device)
-        is_emulated = precision == "bf16" and not has_native_bf16(classifier.network.device)
+        is_emulated = precision == "bf16" and not has_fast_bf16(classifier.network.device)
         classifier.precision = "fp32" if is_emulated else precision
         if precision == "int8":
             quantise(classifier.network.model.base_model)

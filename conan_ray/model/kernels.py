@@ -36,7 +36,7 @@ class _Dropout(nn.Dropout):
 @cache
 def _onednn_is_faster() -> bool:
     """torch sends fp32 products to MKL, which on AMD processors runs at half of oneDNN's rate."""
-    if not hasattr(torch.cpu, "get_capabilities") or not torch.backends.mkldnn.is_available():
+    if not torch.backends.mkldnn.is_available():
         return False
     processor = torch.cpu.get_capabilities()
     return "AMD" in processor.get("cpu_name", "") and bool(processor.get("avx512_f"))

@@ -10,7 +10,7 @@ import torch
 
 from conan_ray.config.settings import Precision
 from conan_ray.model.network import Network
-from conan_ray.model.precision import HALF_DTYPES, has_native_bf16
+from conan_ray.model.precision import HALF_DTYPES, has_fast_bf16
 from conan_ray.training.products import Products
 
 _MAX_GRAPHS = 64
@@ -18,7 +18,7 @@ _MAX_GRAPHS = 64
 
 def can_capture(network: Network, precision: Precision) -> bool:
     """Older cards have no product from bf16 into fp32."""
-    return network.packed and network.device.type == "cuda" and (precision != "bf16" or has_native_bf16(network.device))
+    return network.packed and network.device.type == "cuda" and (precision != "bf16" or has_fast_bf16(network.device))
 
 
 class _Captured(NamedTuple):

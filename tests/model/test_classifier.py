@@ -67,7 +67,7 @@ def test_scoring_goes_on_in_smaller_passes_where_memory_runs_out(saved):
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_lower_precisions_move_scores_a_little(tiny_model, tmp_path, monkeypatch, architecture, precision):
-    monkeypatch.setattr("conan_ray.model.classifier.has_native_bf16", lambda _: True)
+    monkeypatch.setattr("conan_ray.model.classifier.has_fast_bf16", lambda _: True)
     make_classifier(make_config(tiny_model(architecture))).save_pretrained(tmp_path)
     exact, fast = (
         PairClassifier.from_pretrained(tmp_path, "cpu", p).score(learnable_pairs(20)) for p in ("fp32", precision)
@@ -76,7 +76,7 @@ def test_lower_precisions_move_scores_a_little(tiny_model, tmp_path, monkeypatch
 
 
 def test_a_device_that_lacks_bf16_scores_in_fp32(saved, monkeypatch):
-    monkeypatch.setattr("conan_ray.model.classifier.has_native_bf16", lambda _: False)
+    monkeypatch.setattr("conan_ray.model.classifier.has_fast_bf16", lambda _: False)
     exact, asked = (PairClassifier.from_pretrained(saved, "cpu", p).score(learnable_pairs(9)) for p in ("fp32", "bf16"))
     np.testing.assert_array_equal(asked, exact)
 

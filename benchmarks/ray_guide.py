@@ -51,7 +51,7 @@ def _train(point: dict[str, Any]) -> float:
         model.eval()
         with torch.inference_mode():
             logits = torch.cat([logits_of(pairs) for pairs in batches(dev.to_pylist(), 32)])
-        scores = combine_patterns(logits, entailment, np.zeros(work.n, bool))
+        scores = combine_patterns(logits, entailment, np.zeros(work.n, bool), "max")
         auc = compute_metrics(dev["label"].to_numpy(), scores, 0)["auc"]
         if auc > best:
             best = auc

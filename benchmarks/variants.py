@@ -12,6 +12,7 @@ _DEBERTA = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _SMALL = {
     "model": "cross-encoder/nli-MiniLM2-L6-H768",
     "head": "keep",
+    "other_classes": "max",
     "pattern.n": 1,
     "pattern.start": "random",
     "train.lr": 2.72e-5,
@@ -38,5 +39,7 @@ for name, control, changes in [
     ("deberta-anli", "no-pattern", {"model": _DEBERTA}),
     ("deberta-pattern", "deberta-anli", {"pattern.type": "alpha"}),
     ("deberta-separator", "deberta-pattern", {"pattern.start": "separator"}),
+    ("sum", "separator", {"other_classes": "sum"}),
+    ("deberta-sum", "deberta-separator", {"other_classes": "sum"}),
 ]:
     VARIANTS[name] = Variant(VARIANTS[control].settings | changes, control)

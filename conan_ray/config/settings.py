@@ -10,11 +10,12 @@ Task = Literal["entailment", "paraphrase"]
 Metric = Literal["auc", "average_precision", "roc_auc", "f1", "accuracy"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 ScoringPrecision = Literal["fp32", "bf16", "int8"]
+OtherClasses = Literal["sum", "max"]
 
 MAX_PATTERNS = 1000
 DEFAULT_TRIALS = 20
 # What a run that was stored before a setting existed did in its place.
-BEFORE_THEY_EXISTED = {"pattern.start": "random"}
+BEFORE_THEY_EXISTED = {"pattern.start": "random", "other_classes": "max"}
 
 
 class Section:
@@ -150,6 +151,7 @@ class Config(Section):
     task: Task | None = None  # None: the data's own
     model: str = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
     head: Literal["new", "keep", "auto"] = "auto"  # auto: keep an NLI checkpoint's
+    other_classes: Literal["sum", "max", "auto"] = "auto"  # what a score takes from P(entailment). auto: the task's
     max_length: int = 256
     metric: Metric | None = None  # None: the data's own
     threshold: Literal["dev"] | float = "dev"

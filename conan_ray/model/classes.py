@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from conan_ray.config.settings import Task
+from conan_ray.config.settings import OtherClasses, Task
 
 NEW_CLASSES: dict[Task, tuple[str, ...]] = {
     "entailment": ("not_entailment", "entailment"),
     "paraphrase": ("entailment", "neutral", "contradiction"),
 }
+# Entailment's labels never say which other class is right, so how a negative divides between them is noise.
+OTHER_CLASSES: dict[Task, OtherClasses] = {"entailment": "sum", "paraphrase": "max"}
 
 
 def class_names(id2label: Mapping[Any, str]) -> list[str]:
@@ -31,11 +33,12 @@ def accepted_classes(classes: list[str], entails: bool, nli_label: str | None) -
     return [name != "entailment" for name in classes]
 
 
-def combine_patterns(logits: torch.Tensor, entailment: int, anti: np.ndarray) -> np.ndarray:
+def combine_patterns(logits: torch.Tensor, entailment: int, anti: np.ndarray, others: OtherClasses) -> np.ndarray:
     """Scores from logits of shape [..., patterns, classes]: CONAN's equation 4, for any number of classes."""
     # float64, because in float32 confident scores collapse to exactly 1 or -1 and tie
     probabilities = logits.double().softmax(-1).numpy()
     entails = probabilities[..., entailment]
     if anti.any():
         return entails[..., ~anti].max(-1) - entails[..., anti].max(-1)
-    return entails.max(-1) - np.delete(probabilities, entailment, axis=-1).max((-2, -1))
+    rest = np.delete(probabilities, entailment, axis=-1)
+    return entails.max(-1) - (rest.sum(-1) if others == "sum" else rest.max(-1)).max(-1)

@@ -141,7 +141,7 @@ class PairClassifier:
         in_order = logits.cpu().view(len(distinct), -1)[[position[sequence] for sequence in sequences]]
         anti = np.array([template.anti for template in self.templates for _ in range(template.outputs)])
         by_direction = in_order.view(len(tokens), -1, len(anti), len(self.classes))
-        return combine_patterns(by_direction, self.classes.index("entailment"), anti)
+        return combine_patterns(by_direction, self.classes.index("entailment"), anti, self.spec.other_classes)
 
 
 def load_model(source: str, **options: Any) -> Any:

@@ -18,7 +18,7 @@ from transformers.utils import cached_file
 
 from conan_ray.config.settings import Config
 from conan_ray.errors import UserError
-from conan_ray.model.classes import NEW_CLASSES, class_names
+from conan_ray.model.classes import NEW_CLASSES, OTHER_CLASSES, class_names
 from conan_ray.model.classifier import PairClassifier, load_model, quiet_transformers
 from conan_ray.model.network import head_modules
 from conan_ray.model.packed import can_pack, first_position
@@ -87,6 +87,7 @@ class Pretrained:
             first_pattern_token=first_pattern_token,
             base_model=self.name,
             base_revision=self.revision,
+            other_classes=OTHER_CLASSES[config.task] if config.other_classes == "auto" else config.other_classes,
         )
         return PairClassifier(model, self.tokenizer(), spec, plain)
 

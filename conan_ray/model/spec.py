@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from conan_ray.config.settings import Pattern, Task
+from conan_ray.config.settings import OtherClasses, Pattern, Task
 from conan_ray.errors import UserError
 from conan_ray.storage.formats import MODEL_MANIFEST, stamped, unstamped
 from conan_ray.storage.places import Place
@@ -23,6 +23,7 @@ class ModelSpec:
     first_pattern_token: int
     base_model: str
     base_revision: str
+    other_classes: OtherClasses = "max"  # as in format 1, which does not state it
     threshold: float = 0.0
     trial: int | None = None  # its number in the search
     data_name: str | None = None

@@ -7,7 +7,7 @@ from conan_ray.errors import UserError
 
 Kind = Literal["model", "run", "study", "checkpoint", "summary", "paper_row"]
 
-FORMATS: dict[Kind, int] = {"model": 1, "run": 1, "study": 1, "checkpoint": 1, "summary": 1, "paper_row": 1}
+FORMATS: dict[Kind, int] = {"model": 2, "run": 1, "study": 1, "checkpoint": 1, "summary": 1, "paper_row": 1}
 MODEL_MANIFEST = "conan.json"
 
 

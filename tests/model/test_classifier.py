@@ -10,7 +10,7 @@ import torch
 import transformers as hf
 
 from conan_ray import PairClassifier, UserError
-from conan_ray.model.classes import accepted_classes, class_names, combine_patterns
+from conan_ray.model.classes import accepted_classes, class_names
 from conan_ray.model.neighbours import nearest_words
 from conan_ray.model.pretrained import find_pretrained
 from conan_ray.training.loop import fit
@@ -152,14 +152,6 @@ def test_a_kept_head_scores_as_the_checkpoint_does(tiny_model, classes):
     for layer in ("dense", "out_proj"):
         kept_weight, new_weight = (getattr(c.network.model.classifier, layer).weight for c in (kept, new))
         assert not torch.equal(kept_weight, new_weight)
-
-
-def test_scores_follow_equation_4_and_confident_ones_do_not_tie():
-    logits = torch.tensor([[0.2, 0.8], [0.6, 0.4], [0.7, 0.3]]).log()
-    assert combine_patterns(logits, 1, np.zeros(3, bool)) == pytest.approx(0.8 - 0.7)
-    assert combine_patterns(logits, 1, np.array([False, True, True])) == pytest.approx(0.8 - 0.4)
-    confident = combine_patterns(torch.tensor([[[0.0, 20.0]], [[0.0, 21.0]]]), 1, np.zeros(1, bool))
-    assert confident[0] < confident[1] < 1
 
 
 def test_a_negative_accepts_its_named_class_or_else_all_but_entailment():

@@ -185,7 +185,7 @@ def test_a_run_that_the_first_release_stored_opens_and_goes_on(cluster, tmp_path
     conan("report", folder / "run").finish()
     assert "The winner: trial 0" in (folder / "run/report.html").read_text()
 
-    former = settings(head="new", pattern__start="random", train__batch_size=10)
+    former = settings(head="new", other_classes="max", pattern__start="random", train__batch_size=10)
     cluster.conan(
         "tune", "space.yaml", "--storage", folder, "--name", "run", "--trials", 2, *former, cwd=folder
     ).finish()

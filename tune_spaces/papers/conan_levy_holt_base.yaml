@@ -6,6 +6,7 @@ data_seed: 0
 task: entailment
 model: FacebookAI/roberta-base
 head: new
+other_classes: max
 max_length: 256
 metric: auc
 threshold: dev

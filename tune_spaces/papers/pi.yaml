@@ -6,6 +6,7 @@ data_seed: 0
 task: entailment
 model: ynie/roberta-large-snli_mnli_fever_anli_R1_R2_R3-nli
 head: new
+other_classes: max
 max_length: 156
 metric: f1
 threshold: 0

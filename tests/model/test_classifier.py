@@ -124,7 +124,7 @@ def test_scoring_needs_neither_ray_nor_mlflow(saved):
 
 @pytest.mark.parametrize("pattern", ["none", "alpha", "text"])
 def test_a_paraphrase_score_ignores_the_order_of_the_sentences(tiny_model, pattern):
-    settings = {"head": "keep", "pattern__type": pattern, "max_length": 48}
+    settings = {"head": "keep", "other_classes": "max", "pattern__type": pattern, "max_length": 48}
     pairs = [(row["premise"] * 3, row["hypothesis"] * 2) for row in learnable_pairs(12).to_pylist()]
     swapped = [pair[::-1] for pair in pairs]
     both, one = (
@@ -148,7 +148,7 @@ def test_a_kept_head_scores_as_the_checkpoint_does(tiny_model, classes):
         )
         for head in ("keep", "new")
     )
-    assert kept.score([pair])[0] == pytest.approx(entails - max(p), abs=1e-6)
+    assert kept.score([pair])[0] == pytest.approx(entails - sum(p), abs=1e-6)
     for layer in ("dense", "out_proj"):
         kept_weight, new_weight = (getattr(c.network.model.classifier, layer).weight for c in (kept, new))
         assert not torch.equal(kept_weight, new_weight)

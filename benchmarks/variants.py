@@ -40,6 +40,7 @@ for name, control, changes in [
     ("deberta-pattern", "deberta-anli", {"pattern.type": "alpha"}),
     ("deberta-separator", "deberta-pattern", {"pattern.start": "separator"}),
     ("sum", "separator", {"other_classes": "sum"}),
-    ("deberta-sum", "deberta-separator", {"other_classes": "sum"}),
+    ("sum-no-pattern", "sum", {"pattern.type": "none"}),
+    ("sum-deberta", "sum", {"model": _DEBERTA}),
 ]:
     VARIANTS[name] = Variant(VARIANTS[control].settings | changes, control)

@@ -70,6 +70,7 @@ def test_the_head_starts_beside_the_driver_and_a_worker_on_each_other_node(job):
     assert driver["arguments"] == ["tune", "--name", "slurm-41", "my space.yaml", "--trials", "3"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray.serve._private.config")
 def test_ray_accepts_the_arguments(job):
     from ray.scripts.scripts import cli
 

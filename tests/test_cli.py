@@ -151,6 +151,27 @@ def test_a_ranked_file_gives_five_templates_unless_told_otherwise(tmp_path):
     assert [read_request(s, fixed, None, False)[0].pattern.n for s in (None, {"pattern.n": 1})] == [5, 1]
 
 
+@pytest.mark.parametrize(
+    ("task", "other", "columns"),
+    [("paraphrase", "entailment", ["premise", "hypothesis"]), ("entailment", "paraphrase", ["question1", "question2"])],
+)
+def test_the_names_of_columns_never_change_a_saved_models_task(run, tiny_model, tmp_path, task, other, columns):
+    make_classifier(make_config(tiny_model(), task=task)).save_pretrained(tmp_path / "model")
+    pairs = learnable_pairs(200)
+    pyarrow.csv.write_csv(pairs.rename_columns(["id", *columns, "label"]), "told.csv")
+    pyarrow.csv.write_csv(pairs.rename_columns(["id", "s1", "s2", "label"]), "untold.csv")
+
+    def task_for(data, **stated):
+        return read_request(None, {"model": str(tmp_path / "model"), "data": data, **stated}, None, False)[0].task
+
+    with pytest.raises(UserError, match=f"was trained for {task}.*add --task {task} or --task {other}"):
+        task_for("told.csv")
+    assert [task_for("untold.csv"), task_for("told.csv", task=task)] == [task, task]
+    assert task_for("told.csv", task=other) == other
+    told, untold = (json.loads(run("evaluate", "model", "--data", f, "--json")) for f in ("told.csv", "untold.csv"))
+    assert told["controls"] == untold["controls"]
+
+
 def test_train_ignores_a_files_search():
     search = read_request(None, {}, None, searching=False)[0].search
     assert (search.time_budget, search.space, search.trials) == (None, {}, 1)

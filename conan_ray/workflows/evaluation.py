@@ -58,7 +58,8 @@ def evaluate(
         console.say(note)
     with ExitStack() as stack:
         folders = [stack.enter_context(model_folder(name, storage)) for name in (model, against) if name]
-        task = data.task or ModelSpec.read(folders[0]).task
+        # A file's column names are only a hint, which --task may have overruled in training.
+        task = data.task if data.is_benchmark and data.task else ModelSpec.read(folders[0]).task
         ours, *others = (_score(folder, data, split, rule, precision, console) for folder in folders)
 
     pairs, scores = data.splits[split], ours.directions.min(axis=1)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from conan_ray.config.loading import build_config, flatten, packaged_space, read_settings
-from conan_ray.config.settings import Config
+from conan_ray.config.settings import Config, Task
 from conan_ray.config.space import Space
 from conan_ray.config.templates import text_templates, with_ranked_templates
 from conan_ray.data.loading import load_pairs
@@ -47,11 +47,7 @@ def read_request(
     Space(config)  # checks it, before any data is read
     saved = ModelSpec.of(config.model)
     data = load_stated_pairs(config, data_dir, for_training=True, tables=tables)
-    task = config.task or data.task or next(iter(config.search.space.get("task", ())), saved.task if saved else None)
-    if task is None:
-        raise UserError(
-            f"the column names of {data.name} don't tell the task: add --task entailment or --task paraphrase"
-        )
+    task = config.task or _implied_task(config, data, saved)
     kept = _settings_of_saved(saved) if saved else {}
     if source is None:
         is_sample = config.data == "sample" and task == "entailment"
@@ -67,6 +63,24 @@ def read_request(
     pattern = with_ranked_templates(config.pattern)
     config = replace(config, data=without_secrets(config.data))  # from here on it is only shown and stored
     return replace(config, task=task, metric=config.metric or data.metric, pattern=pattern, search=search), data
+
+
+def _implied_task(config: Config, data: PairData, saved: ModelSpec | None) -> Task:
+    if searched := config.search.space.get("task"):
+        return data.task or next(iter(searched))
+    if saved and not data.is_benchmark:
+        # Paraphrases are often kept under the names premise and hypothesis.
+        if data.task not in (None, saved.task):
+            raise UserError(
+                f"the model was trained for {saved.task}, but {data.name} looks like {data.task} data: "
+                f"add --task {saved.task} or --task {data.task}"
+            )
+        return saved.task
+    if data.task is None:
+        raise UserError(
+            f"the column names of {data.name} don't tell the task: add --task entailment or --task paraphrase"
+        )
+    return data.task
 
 
 def _refuse_idle_pattern_settings(config: Config, fixed: Mapping[str, Any], searching: bool) -> None:
